@@ -1,0 +1,124 @@
+# promtool test rules monitoring/alerts.test.yaml
+rule_files: [alerts.yaml]
+
+tests:
+  - name: the last gateway goes away
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_build_info{instance="a"}', values: 1x2 stale}
+      - {series: 'flink_gateway_build_info{instance="b"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: FlinkGatewayAbsent, eval_time: 10m}
+      - alertname: FlinkGatewayAbsent
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No gateway is being scraped. Check its pods and the scrape configuration.
+
+  - name: a broken file stays, while another is mended
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_config_last_reload_successful{instance="a"}', values: 1 0x10}
+      - {series: 'flink_gateway_config_last_reload_successful{instance="b"}', values: 1 0 0 1x8}
+    alert_rule_test:
+      - {alertname: FlinkGatewayConfigRejected, eval_time: 2m}
+      - alertname: FlinkGatewayConfigRejected
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a ignores a broken file and would not start with it. Its log names the error.
+
+  - name: a watch keeps failing, while another recovers
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_discovery_failing_watches{instance="a"}', values: 0 3x10}
+      - {series: 'flink_gateway_discovery_failing_watches{instance="b"}', values: 0 6 6 0x8}
+    alert_rule_test:
+      - {alertname: FlinkGatewayDiscoveryFailing, eval_time: 2m}
+      - alertname: FlinkGatewayDiscoveryFailing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a cannot follow Kubernetes. Its log names the watch and the cause.
+
+  - name: lasting overload alerts, but not a burst or refused logins
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_rejections_total{instance="a",reason="queue-full"}', values: 0+5x20}
+      - {series: 'flink_gateway_rejections_total{instance="a",reason="queue-timeout"}', values: 0 50x20}
+      - {series: 'flink_gateway_rejections_total{instance="a",reason="login-required"}', values: 0+5x20}
+    alert_rule_test:
+      - {alertname: FlinkGatewayShedding, eval_time: 4m}
+      - alertname: FlinkGatewayShedding
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: queue-full}
+            exp_annotations:
+              summary: a turns calls away with queue-full. Find the caller or raise the limit.
+
+  - name: the first unanswered call alerts, and so does a later one
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_requests_total{cluster="orders",code="504"}', values: _x5 1x24 2x10}
+      - {series: 'flink_gateway_requests_total{cluster="fraud",code="503"}', values: 0+1x40}
+    alert_rule_test:
+      - alertname: FlinkGatewayOutcomeUnknown
+        eval_time: 7m
+        exp_alerts: &unanswered
+          - exp_labels: {severity: warning, cluster: orders}
+            exp_annotations:
+              summary: A state-changing call to orders got no answer. Look before you repeat it.
+      - {alertname: FlinkGatewayOutcomeUnknown, eval_time: 20m}
+      - {alertname: FlinkGatewayOutcomeUnknown, eval_time: 32m, exp_alerts: *unanswered}
+
+  - name: a cluster is down only if no replica reaches it
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_cluster_up{instance="a",cluster="orders"}', values: 0x10}
+      - {series: 'flink_gateway_cluster_up{instance="b",cluster="orders"}', values: 0x10}
+      - {series: 'flink_gateway_cluster_up{instance="a",cluster="fraud"}', values: 0x10}
+      - {series: 'flink_gateway_cluster_up{instance="b",cluster="fraud"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: FlinkClusterDown, eval_time: 3m}
+      - alertname: FlinkClusterDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: orders}
+            exp_annotations:
+              summary: No gateway reaches orders. /clusters gives the last error.
+
+  - name: failed calls alert, but not Flink's 500 or calls to no cluster
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_requests_total{cluster="orders",code="200"}', values: 0+90x20}
+      - {series: 'flink_gateway_requests_total{cluster="orders",code="503"}', values: 0+10x20}
+      - {series: 'flink_gateway_requests_total{cluster="fraud",code="500"}', values: 0+99x20}
+      - {series: 'flink_gateway_requests_total{cluster="fraud",code="503"}', values: 0+1x20}
+      - {series: 'flink_gateway_requests_total{code="503"}', values: 0+10x20}
+    alert_rule_test:
+      - {alertname: FlinkClusterCallsFailing, eval_time: 5m}
+      - alertname: FlinkClusterCallsFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: orders}
+            exp_annotations:
+              summary: 10% of the calls to orders fail.
+
+  - name: a restart loop alerts, but not one restart
+    interval: 1m
+    input_series:
+      - series: 'flink_gateway_jobs{cluster="orders",state="RESTARTING"}'
+        values: 1 stale _ _ 1 stale _ _ 1 stale _ _ 1 stale _ _ 1
+      - {series: 'flink_gateway_jobs{cluster="fraud",state="RESTARTING"}', values: 1 stale}
+      - {series: 'flink_gateway_jobs{cluster="fraud",state="RUNNING"}', values: _ 1x20}
+    alert_rule_test:
+      - {alertname: FlinkJobRestarting, eval_time: 4m}
+      - alertname: FlinkJobRestarting
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: orders}
+            exp_annotations:
+              summary: A job on orders keeps restarting.

@@ -1,0 +1,75 @@
+# Prometheus alert rules. Replicas each report every cluster, so rules about a cluster aggregate over them.
+groups:
+  - name: flink-rest-gateway
+    rules:
+      - alert: FlinkGatewayAbsent
+        expr: absent(flink_gateway_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway is being scraped. Check its pods and the scrape configuration.
+
+      - alert: FlinkGatewayConfigRejected
+        expr: flink_gateway_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} ignores a broken file and would not start with it. Its log names the error."
+
+      - alert: FlinkGatewayDiscoveryFailing
+        expr: flink_gateway_discovery_failing_watches > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot follow Kubernetes. Its log names the watch and the cause."
+
+      - alert: FlinkGatewayShedding
+        expr: |
+          sum by (instance, reason) (
+            rate(flink_gateway_rejections_total{reason=~"queue-full|queue-timeout|too-many-clients"}[5m])
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} turns calls away with {{ $labels.reason }}. Find the caller or raise the limit."
+
+      # A series starts with its first answer, which increase() cannot see; the second half does.
+      - alert: FlinkGatewayOutcomeUnknown
+        expr: |
+          sum by (cluster) (
+            increase(flink_gateway_requests_total{code=~"502|504"}[10m]) > 0
+            or (
+              flink_gateway_requests_total{code=~"502|504"}
+              unless flink_gateway_requests_total{code=~"502|504"} offset 10m
+            )
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A state-changing call to {{ $labels.cluster }} got no answer. Look before you repeat it."
+
+  - name: flink-fleet
+    rules:
+      - alert: FlinkClusterDown
+        expr: max by (cluster) (flink_gateway_cluster_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No gateway reaches {{ $labels.cluster }}. /clusters gives the last error."
+
+      # Not 500: Flink answers that to a caller's own mistakes, such as a missing jar.
+      - alert: FlinkClusterCallsFailing
+        expr: |
+          sum by (cluster) (rate(flink_gateway_requests_total{cluster!="", code=~"502|503|504"}[5m]))
+          / sum by (cluster) (rate(flink_gateway_requests_total{cluster!=""}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.cluster }} fail."
+
+      # A job in a restart loop is RUNNING at some polls, hence the window.
+      - alert: FlinkJobRestarting
+        expr: max by (cluster) (max_over_time(flink_gateway_jobs{state=~"RESTARTING|FAILING"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A job on {{ $labels.cluster }} keeps restarting."
