@@ -1,0 +1,112 @@
+"""What a kubelet would give the gateway's pod, since none runs here."""
+
+from __future__ import annotations
+
+import socket
+import socketserver
+import struct
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .gateway import Gateway
+from .kubernetes import ApiServer, Object, add_address, require_own_namespaces
+from .processes import HarnessError, run
+
+
+class PodGateway(Gateway):
+    """The gateway as a kubelet would start it from `pod`: its files, its sysctls, its own token, no capabilities.
+
+    `port` is where the pod's file makes it listen. The image and the user id are not reproduced.
+    """
+
+    def __init__(self, server: ApiServer, pod: Object, port: int, folder: Path) -> None:
+        require_own_namespaces()
+        self._server, self._pod = server, pod
+        (container,) = pod["spec"]["containers"]
+        # The API server appends a mount for the token.
+        self._mount = container["volumeMounts"][0]
+        if container["args"] != ["--config", f"{self._mount['mountPath']}/gateway.yaml"]:
+            raise HarnessError(f"the pod's arguments do not name the mounted file: {container['args']}")
+        ports = {entry["name"]: entry["containerPort"] for entry in container["ports"]}
+        admin_port = ports[container["livenessProbe"]["httpGet"]["port"]]
+
+        account = folder / "account"
+        account.mkdir(parents=True)
+        (account / "token").write_text(server.token(pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]))
+        (account / "ca.crt").write_bytes(server.ca_file.read_bytes())
+        (account / "namespace").write_text(pod["metadata"]["namespace"])
+        for sysctl in pod["spec"]["securityContext"].get("sysctls", []):
+            Path("/proc/sys", *sysctl["name"].split(".")).write_text(sysctl["value"])
+
+        enter = """mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
+            cp -r "$0" /var/run/secrets/kubernetes.io/serviceaccount &&
+            exec setpriv --bounding-set=-all --inh-caps=-all --no-new-privs "$@" """
+        super().__init__(
+            folder / "volume",
+            {"listen": f"127.0.0.1:{port}", "admin_listen": f"127.0.0.1:{admin_port}"},
+            wrapper=["unshare", "--mount", "sh", "-c", enter, str(account)],
+            env={
+                "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+                "KUBERNETES_SERVICE_PORT": str(server.port),
+                "KUBECONFIG": str(folder / "none"),
+            },
+        )
+        self.sync_volume()
+
+    def stop(self) -> int:
+        """Does not sit out the pod's shutdown delay."""
+        return self.process.kill()
+
+    def sync_volume(self) -> None:
+        (volume,) = (volume for volume in self._pod["spec"]["volumes"] if volume["name"] == self._mount["name"])
+        for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
+            for name, content in self._files(source).items():
+                file = self.folder / name
+                file.parent.mkdir(exist_ok=True)
+                file.with_suffix(".new").write_text(content)
+                file.with_suffix(".new").rename(file)
+
+    def _files(self, source: Object) -> dict[str, str]:
+        metadata = self._pod["metadata"]
+        if downward := source.get("downwardAPI"):
+            fields = {f"metadata.annotations['{key}']": value for key, value in metadata["annotations"].items()}
+            return {item["path"]: fields[item["fieldRef"]["fieldPath"]] for item in downward["items"]}
+        if reference := source.get("secret"):
+            data = self._server.secret(metadata["namespace"], reference["name"])
+        else:
+            reference = source["configMap"]
+            data = self._server.get("ConfigMap", metadata["namespace"], reference["name"])["data"]
+        return {item["path"]: data[item["key"]] for item in reference.get("items", [])} or data
+
+
+@contextmanager
+def pod_resolver(dns_config: Object, records: Mapping[str, str], folder: Path) -> Iterator[None]:
+    """Makes a pod's dnsConfig this namespace's resolv.conf. Its last name server, the cluster's, serves `records`."""
+
+    class ClusterDns(socketserver.DatagramRequestHandler):
+        def handle(self) -> None:
+            header, labels = self.rfile.read(12), []
+            while length := self.rfile.read(1)[0]:
+                labels.append(self.rfile.read(length).decode())
+            wants_ipv4 = self.rfile.read(4) == b"\0\1\0\1"
+            address = records.get(".".join(labels))
+            answer = b""
+            if address and wants_ipv4:
+                answer = struct.pack("!HHHIH", 0xC00C, 1, 1, 5, 4) + socket.inet_aton(address)
+            flags = 0x8580 if address else 0x8583  # NOERROR or NXDOMAIN
+            question = self.request[0][12 : self.rfile.tell()]
+            self.wfile.write(header[:2] + struct.pack("!5H", flags, 1, bool(answer), 0, 0) + question + answer)
+
+    lines = [f"nameserver {address}" for address in dns_config["nameservers"]]
+    lines.append("search " + " ".join(dns_config["searches"]))
+    lines += [f"options {option['name']}:{option['value']}" for option in dns_config["options"]]
+    (folder / "resolv.conf").write_text("\n".join(lines) + "\n")
+    with ExitStack() as stack:
+        dns = stack.enter_context(socketserver.UDPServer((add_address(dns_config["nameservers"][-1]), 53), ClusterDns))
+        threading.Thread(target=dns.serve_forever, daemon=True).start()
+        stack.callback(dns.shutdown)
+        run(["mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf"])
+        stack.callback(run, ["umount", "/etc/resolv.conf"])
+        yield

@@ -1,0 +1,310 @@
+"""The Helm chart and the operator's sidecar values, installed in a real API server and run against real Flink."""
+
+import json
+import re
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, flink, kubernetes
+from harness.http import Client
+from harness.kubernetes import REST_PORT, ApiServer, Object
+from harness.pod import PodGateway, pod_resolver
+from harness.processes import run, wait_until
+
+CHART = ROOT / "charts/flink-rest-gateway"
+SIDECAR = ROOT / "charts/operator-sidecar"
+NAME = "flink-rest-gateway"
+# The operator is built on this version's client.
+VERSION, POD = "1.20.5", "10.244.0.10"
+REQUESTS = "flink_gateway_requests_total"
+
+
+class Release:
+    """The chart in a namespace of its own, which admits only pods that meet the `restricted` standard."""
+
+    def __init__(self, server: ApiServer, namespace: str, folder: Path) -> None:
+        self.server, self.namespace, self.folder = server, namespace, folder
+        server.create("Namespace", None, namespace, {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}})
+
+    def apply(self, values: Object) -> str:
+        """Installs or upgrades, and returns what Helm prints."""
+        file = self.folder / "values.json"
+        file.write_text(json.dumps(values))
+        return self.server.helm("upgrade", "--install", NAME, CHART, "--namespace", self.namespace, "-f", file).stdout
+
+    def get(self, kind: str, name: str = NAME) -> Object:
+        return self.server.get(kind, self.namespace, name)
+
+    def token(self) -> str:
+        return self.server.secret(self.namespace, f"{NAME}-admin")["token"]
+
+    def may(self, verb: str, resource: str, within: str = "", group: str = "") -> bool:
+        return self.server.may(self.namespace, NAME, verb=verb, resource=resource, within=within, group=group)
+
+    def gateway(self) -> PodGateway:
+        template = self.get("Deployment")["spec"]["template"]
+        pod = self.server.create("Pod", self.namespace, NAME, template["metadata"], spec=template["spec"])
+        return PodGateway(self.server, pod, self.get("Service")["spec"]["ports"][0]["targetPort"], self.folder)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ApiServer]:
+    with ApiServer(tmp_path_factory.mktemp("kubernetes")) as started:
+        for namespace in ("prod", "staging"):
+            started.add_flink(namespace, "orders", POD)
+        with kubernetes.jobmanagers(tmp_path_factory.mktemp("pods"), {VERSION: POD}):
+            yield started
+
+
+@pytest.fixture
+def release(server: ApiServer, tmp_path: Path) -> Release:
+    return Release(server, f"gateway-{len(server.get('Namespace')['items'])}", tmp_path)
+
+
+def bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}
+
+
+def test_helm_lint_passes_and_the_chart_names_this_version(server):
+    assert "0 chart(s) failed" in server.helm("lint", "--strict", CHART).stdout
+    version = re.findall(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[0]
+    for text in (server.helm("template", CHART).stdout, (SIDECAR / "values.yaml").read_text()):
+        assert f"{NAME}:{version}" in text
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [("replicas=3", "replicas"), ("config.listen=0.0.0.0:80", "listen"), ("ingress.enabled=true", "hosts")],
+)
+def test_the_schema_refuses_values_that_would_not_work(server, setting, named):
+    result = server.helm("template", CHART, "--set", setting, check=False)
+    assert result.returncode != 0
+    assert named in result.stderr
+
+
+def test_the_default_install_serves_flink_to_the_admin_token_only(release):
+    notes = release.apply({})
+
+    assert f"-n {release.namespace} get secret {NAME}-admin" in notes
+    assert release.get("Deployment")["spec"]["replicas"] == 2
+    assert release.get("PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
+    with release.gateway() as gateway:
+        orders = gateway.cluster("orders.prod")
+        assert orders.get("/config", bearer(release.token())).ok()["flink-version"] == VERSION
+        assert flink.upload_jar(Client(orders.base, bearer(release.token())), flink.job_jar(VERSION))
+        assert orders.get("/config").status == 401
+        assert orders.get("/config", bearer("x" * 43)).status == 401
+    assert not release.may("get", "secrets", within=release.namespace)
+    assert not release.may("update", "services", within="prod")
+    assert not release.may("create", "tokenreviews", group="authentication.k8s.io")
+
+
+def test_watch_namespaces_limits_both_rights_and_discovery(release):
+    release.apply({"watchNamespaces": ["prod"]})
+
+    with release.gateway() as gateway:
+        clusters = gateway.api.get("/clusters", bearer(release.token())).ok()["clusters"]
+    assert [cluster["name"] for cluster in clusters] == ["orders.prod"]
+    assert not release.may("list", "services", within="staging")
+
+
+def test_an_upgrade_keeps_the_token_and_rolls_pods_only_for_a_key_that_needs_it(release):
+    def template() -> Object:
+        return dict(release.get("Deployment")["spec"]["template"])
+
+    release.apply({"config": {"reload_interval": "200ms"}})
+    token, installed = release.token(), template()
+
+    with release.gateway() as gateway:
+        assert gateway.cluster("orders.prod").get("/config").status == 401
+        release.apply({"config": {"auth": {"anonymous": "viewer"}}})
+        gateway.sync_volume()
+        wait_until(lambda: gateway.cluster("orders.prod").get("/config").status == 200, "the new file to apply")
+        assert gateway.cluster("orders.prod").get("/jobmanager/config", bearer(token)).status == 200
+    assert template() == installed
+
+    release.apply({"config": {"io_threads": 1}})
+    assert template() != installed
+    assert release.token() == token
+
+
+def test_own_secrets_tls_and_service_account_logins_work_together(server, release, tmp_path):
+    key, certificate = tmp_path / "tls.key", tmp_path / "tls.crt"
+    subject = ["-subj", "/CN=gateway", "-addext", "subjectAltName=IP:127.0.0.1"]
+    run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *subject])
+    admin, ci = "a" * 32, "c" * 32
+    for name, data in {
+        "own-admin": {"token": admin},
+        "ci-token": {"ci.token": ci},
+        "certificate": {"tls.crt": certificate.read_text(), "tls.key": key.read_text()},
+    }.items():
+        server.create("Secret", release.namespace, name, stringData=data)
+    server.ensure("ServiceAccount", "prod", "deployer")
+    auth = {
+        "tokens": [{"name": "ci", "token_file": "ci.token"}],
+        "service_accounts": {},
+        "grants": [
+            {"subject": who, "role": "viewer", "clusters": ["*"]} for who in ("token:ci", "serviceaccount:prod:*")
+        ],
+    }
+    release.apply(
+        {
+            "adminToken": {"existingSecret": "own-admin"},
+            "tls": {"secretName": "certificate"},
+            "extraFiles": [{"secret": {"name": "ci-token"}}],
+            "config": {"auth": auth},
+        }
+    )
+
+    with release.gateway() as gateway:
+        api = Client(f"https://{gateway.address}", tls=ssl.create_default_context(cafile=certificate))
+        for token in (admin, ci, server.token("prod", "deployer", NAME)):
+            assert api.get("/clusters/orders.prod/config", bearer(token)).ok()["flink-version"] == VERSION
+
+
+def test_the_optional_objects_install_and_point_at_the_gateway(server, release):
+    for kind in ("HTTPRoute", "ServiceMonitor"):
+        add_schemaless_kind(server, kind)
+    monitoring = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
+    release.apply(
+        {
+            "service": {"port": 80},
+            "ingress": {"enabled": True, "hosts": ["flink.example.com", "*.prod.flink.example.com"]},
+            "httpRoute": {"enabled": True, "parentRefs": [{"name": "edge"}], "hostnames": ["*.flink.example.com"]},
+            "networkPolicy": {"enabled": True, "from": [], "metricsFrom": [monitoring]},
+            "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+            "nodeSelector": {"pool": "system"},
+        }
+    )
+
+    backends = [rule["http"]["paths"][0]["backend"]["service"] for rule in release.get("Ingress")["spec"]["rules"]]
+    assert backends == [{"name": NAME, "port": {"number": 80}}] * 2
+    assert release.get("HTTPRoute")["spec"]["rules"][0]["backendRefs"] == [{"name": NAME, "port": 80}]
+    only_metrics = [{"ports": [{"port": 9081, "protocol": "TCP"}], "from": [monitoring]}]
+    assert release.get("NetworkPolicy")["spec"]["ingress"] == only_metrics
+    assert release.get("Deployment")["spec"]["template"]["spec"]["nodeSelector"] == {"pool": "system"}
+
+    monitor = release.get("ServiceMonitor")
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    (scraped,) = (
+        service["spec"]["ports"]
+        for service in server.get("Service", release.namespace)["items"]
+        if monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    )
+    assert [(port["name"], port["targetPort"]) for port in scraped] == [(monitor["spec"]["endpoints"][0]["port"], 9081)]
+
+
+def add_schemaless_kind(server: ApiServer, kind: str) -> None:
+    group, version = kubernetes.API_VERSIONS[kind].split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": kubernetes.plural(kind)},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    metadata = {"annotations": {"api-approved.kubernetes.io": "unapproved, a test's stand-in"}}
+    server.create("CustomResourceDefinition", None, f"{kubernetes.plural(kind)}.{group}", metadata, spec=spec)
+    wait_until(lambda: server.api.get(f"/apis/{group}/{version}").status == 200, f"{kind} to be served")
+
+
+@pytest.fixture(scope="module")
+def operator_pod(server: ApiServer, tmp_path_factory: pytest.TempPathFactory) -> Object:
+    """The operator's pod less its own containers, from a chart that places each value where the operator's does."""
+    chart = tmp_path_factory.mktemp("operator-chart")
+    (chart / "Chart.yaml").write_text("{apiVersion: v2, name: operator, version: 1.0.0}")
+    (chart / "values.yaml").write_text("podSecurityContext: {runAsUser: 9999, runAsGroup: 9999}")
+    (chart / "templates").mkdir()
+    (chart / "templates/rbac.yaml").write_text((SIDECAR / "rbac.yaml").read_text())
+    (chart / "templates/pod.yaml").write_text(
+        """
+        apiVersion: v1
+        kind: Pod
+        metadata:
+          name: operator
+          annotations: {{ set .Values.operatorPod.annotations "jvm-args" .Values.jvmArgs.operator | toJson }}
+        spec:
+          serviceAccountName: flink-operator
+          securityContext: {{ toJson .Values.podSecurityContext }}
+          containers: {{ toJson .Values.operatorPod.sidecarContainers }}
+          dnsPolicy: {{ .Values.operatorPod.dnsPolicy }}
+          dnsConfig: {{ toJson .Values.operatorPod.dnsConfig }}
+          volumes: {{ toJson .Values.operatorVolumes.data }}
+        """.replace("\n        ", "\n")
+    )
+    server.create("Namespace", None, "flink-operator", {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}})
+    server.ensure("ServiceAccount", "flink-operator", "flink-operator")
+    server.helm("install", "operator", chart, "--namespace", "flink-operator", "-f", SIDECAR / "values.yaml")
+    return server.get("Pod", "flink-operator", "operator")
+
+
+@pytest.fixture
+def sidecar(server: ApiServer, operator_pod: Object, tmp_path: Path) -> Iterator[PodGateway]:
+    """The running sidecar. Meanwhile names resolve as in its pod, where each Service's own leads to Flink."""
+    services = {f"{name}-rest.prod.svc.cluster.local": POD for name in ("orders", "secure", "odd-port", "unknown")}
+    with pod_resolver(operator_pod["spec"]["dnsConfig"], services, tmp_path):
+        with PodGateway(server, operator_pod, REST_PORT, tmp_path) as gateway:
+            yield gateway
+
+
+@pytest.fixture
+def operator(operator_pod: Object) -> Callable[[list[str]], list[flink.Outcome]]:
+    """Flink's client, told nothing but the Service's name. It gives up before the JVM's default cache would expire."""
+    env = {"JAVA_TOOL_OPTIONS": operator_pod["metadata"]["annotations"]["jvm-args"]}
+    return lambda calls: flink.operator_calls(VERSION, "orders-rest.prod", REST_PORT, calls, env=env, timeout=20)
+
+
+def test_the_operators_client_goes_through_the_sidecar_and_direct_once_it_is_killed(sidecar, operator):
+    calls = ["config", "overview", "taskmanagers", f"upload={flink.job_jar(VERSION)}"]
+
+    through = operator(calls)
+    assert [outcome.message for outcome in through] == [None] * len(calls)
+    assert through[0].value == VERSION
+    assert sidecar.metric(REQUESTS, cluster="orders.prod", code="200") == len(calls)
+    assert sidecar.metric("flink_gateway_upstream_connects_total", cluster="orders.prod") < len(calls)
+
+    sidecar.process.kill()
+    direct = operator(calls)
+    assert [outcome.message for outcome in direct] == [None] * len(calls)
+    assert direct[0].value == VERSION
+
+
+def test_a_running_operator_loses_no_call_when_the_sidecar_dies(sidecar, operator):
+    calls = ["config"] * 300
+    with ThreadPoolExecutor() as pool:
+        outcomes = pool.submit(operator, calls)
+        served = wait_until(lambda: sidecar.metric(REQUESTS, cluster="orders.prod"), "a first call", interval=0.01)
+        sidecar.process.kill()
+
+    assert served < len(calls)
+    assert [outcome.value for outcome in outcomes.result()] == [VERSION] * len(calls)
+
+
+def test_the_sidecar_answers_only_for_clusters_that_it_can_serve(server, sidecar):
+    def address(cluster_id: str) -> str:
+        # In a new process, since this one may remember another resolv.conf.
+        return run(["getent", "hosts", f"{cluster_id}-rest.prod"]).stdout.split()[0]
+
+    server.add_flink("prod", "secure", POD, {"flink-rest-gateway/scheme": "https"})
+    server.add_service(
+        "prod", "odd-port-rest", {"type": "flink-native-kubernetes", "app": "odd-port"}, {"rest": 8082}, POD
+    )
+    try:
+        wait_until(lambda: sidecar.metric("flink_gateway_clusters") == 4, "both new clusters to be discovered")
+        assert address("orders") == "127.0.0.1"
+        assert [address(name) for name in ("secure", "odd-port", "unknown")] == [POD] * 3
+    finally:
+        for name in ("secure-rest", "odd-port-rest"):
+            server.remove_service("prod", name)
+
+
+def test_the_sidecar_has_no_login_so_it_cannot_be_reached_from_outside_its_pod(sidecar):
+    pod_address = kubernetes.add_address("10.244.0.20")
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((pod_address, REST_PORT), timeout=30)
+    assert "flink_gateway_build_info" in Client(f"http://{pod_address}:9081").get("/metrics").text
