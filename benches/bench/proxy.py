@@ -1,0 +1,128 @@
+"""CPU per request beside nginx, HAProxy, Traefik and a raw TCP relay.
+
+Each proxy has one worker on one core; wrk and the origin share another. Every reply is checked.
+Figures are medians of interleaved rounds. Each load gets new processes, so peak memory is its own.
+"""
+
+import argparse
+import ssl
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from harness.http import Client
+from harness.processes import wait_until
+
+from rig import origin, programs, proxies, report, usage, wrk
+from rig.options import add_rounds, positive, some_of
+from rig.proxies import Credentials, Proxy
+from rig.rounds import interleave
+
+LOADS = {
+    "keepalive": "Kept-alive connections, 1.7 KB replies",
+    "operator": "The operator's style: a connection per request, routed by Host",
+    "logs": "4 MB logs",
+    "tls": "Kept-alive TLS with a bearer token, 1.7 KB replies",
+}
+CAVEATS = {
+    "operator": " The relay cannot pool connections, so it is no floor here.",
+    "tls": " Each turn includes a handshake for each client, which shows in p99. The relay ends"
+    " TLS with OpenSSL and checks no token.",
+}
+RIVALS = ("nginx", "haproxy")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    for flag, known in ("--loads", list(LOADS)), ("--proxies", proxies.NAMES):
+        parser.add_argument(flag, type=some_of(known), default=",".join(known), help="any of these")
+    parser.add_argument(
+        "--connections", type=positive, default=32, help="clients; logs get a quarter as many"
+    )
+    add_rounds(parser, rounds=5, seconds=2)
+
+
+def needs(options: argparse.Namespace) -> list[str]:
+    peers = [proxies.PROGRAMS[name] for name in options.proxies if name != "gateway"]
+    return ["nginx", "openssl", "wrk", *peers]
+
+
+def run(options: argparse.Namespace, folder: Path) -> None:
+    versions = [programs.version(name) for name in sorted(set(needs(options)) - {"openssl"})]
+    report.paragraph(f"With {', '.join(versions)}.")
+    credentials = proxies.make_credentials(folder)
+    with origin.serve(folder) as upstream:
+        for load in options.loads:
+            report.progress(LOADS[load])
+            with ExitStack() as stack:
+                running = {
+                    name: stack.enter_context(
+                        proxies.serve(name, folder, upstream, credentials, tls=load == "tls")
+                    )
+                    for name in options.proxies
+                }
+                compare(load, running, credentials, options)
+
+
+def compare(
+    load: str, running: dict[str, Proxy], credentials: Credentials, options: argparse.Namespace
+) -> None:
+    turns = {}
+    for name, proxy in running.items():
+        url, requests = describe(load, proxy, credentials.token, options.connections)
+        check(name, url, requests, credentials)
+        wrk.run(url, requests, 1, proxy.pid)  # to warm up
+        turns[name] = partial(wrk.run, url, requests, options.seconds, proxy.pid)
+    readings = interleave(turns, options.rounds)
+
+    medians = {name: wrk.median(rounds) for name, rounds in readings.items()}
+    best = min((medians[name].cpu_us for name in RIVALS if name in medians), default=None)
+    report.table(
+        LOADS[load],
+        ["Proxy", "CPU µs/request", "Range", "Ratio", "Requests/s", "p99 ms", "Peak MiB"],
+        (
+            [
+                name,
+                f"{median.cpu_us:.1f}",
+                wrk.cpu_range(readings[name]),
+                f"{median.cpu_us / best:.2f}" if best else "",
+                f"{median.per_second:,.0f}",
+                f"{median.p99_ms:.2f}",
+                f"{usage.peak_mib(running[name].pid):.1f}",
+            ]
+            for name, median in medians.items()
+        ),
+    )
+    report.paragraph(
+        f"{requests.connections} clients. Ratio: CPU over that of the better of nginx and HAProxy. "
+        f"All {sum(median.requests for median in medians.values()):,} replies were 200s of "
+        f"{requests.reply_size:,} bytes.{CAVEATS.get(load, '')}"
+    )
+
+
+def describe(load: str, proxy: Proxy, token: str, clients: int) -> tuple[str, wrk.Load]:
+    url = f"http://127.0.0.1:{proxy.port}"
+    jobs = origin.job_paths(proxy.prefix)
+    match load:
+        case "operator":
+            host = f"{proxies.HOST}:{proxy.port}"
+            return url, wrk.operator_style(origin.job_paths("/v1"), origin.JOB_SIZE, host, clients)
+        case "logs":
+            return url, wrk.Load(
+                origin.log_paths(proxy.prefix), origin.LOG_SIZE, max(clients // 4, 1)
+            )
+        case "tls":
+            login = {"authorization": f"Bearer {token}"}
+            return f"https://127.0.0.1:{proxy.tls_port}", wrk.Load(
+                jobs, origin.JOB_SIZE, clients, login
+            )
+        case _:
+            return url, wrk.Load(jobs, origin.JOB_SIZE, clients)
+
+
+def check(name: str, url: str, load: wrk.Load, credentials: Credentials) -> None:
+    """Waits until the route answers, and makes sure that no proxy saves itself the token check."""
+    client = Client(url, load.headers, ssl.create_default_context(cafile=credentials.cert))
+    wait_until(lambda: client.get(load.paths[0]).status == 200, f"a 200 from {name}", timeout=20)
+    if "authorization" in load.headers and name != "relay":
+        if client.get(load.paths[0], {"authorization": "Bearer wrong"}).status == 200:
+            raise report.BenchError(f"{name} accepted a wrong token")

@@ -1,0 +1,1 @@
+"""What the benchmarks share: stand-ins, load, readings and tables."""

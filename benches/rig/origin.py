@@ -1,0 +1,83 @@
+"""nginx standing in for JobManagers: fast enough that the proxy is what gets measured."""
+
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.processes import Process, accepts, free_port
+
+from rig import programs, replies, templates
+from rig.usage import MIB
+
+LOG_SIZE = 4 * MIB
+JOB_SIZE = len(replies.JOB)
+
+
+@dataclass(frozen=True)
+class Origin:
+    port: int
+    folder: Path
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def hang(self, prefix: str) -> None:
+        """From now on, the cluster under `prefix` takes polls and never answers them."""
+        (self.folder / f"hung{prefix}.flag").touch()
+
+
+def job_paths(prefix: str, numbers: Iterable[int] = range(1000)) -> list[str]:
+    """Many different reads, so that none can be answered from another's call."""
+    return [f"{prefix}/jobs/{replies.job_id(number)}" for number in numbers]
+
+
+def log_paths(prefix: str) -> list[str]:
+    return [f"{prefix}/jobmanager/logs/jobmanager.log.{number}" for number in range(1000)]
+
+
+@contextmanager
+def silent_port() -> Iterator[int]:
+    """A hung JobManager: the kernel takes connections, and nothing ever reads them."""
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+        yield listener.getsockname()[1]
+
+
+@contextmanager
+def serve(
+    folder: Path,
+    jobs: Mapping[str, Iterable[int]] | None = None,
+    *,
+    address: str = "127.0.0.1",
+    log_size: int = LOG_SIZE,
+) -> Iterator[Origin]:
+    """`jobs` gives each cluster's job numbers, by its address and prefix, as in 127.0.0.1/c7."""
+    folder = folder / "origin"
+    (folder / "hung").mkdir(parents=True)
+    line = (
+        b"INFO  org.apache.flink.runtime.checkpoint.CheckpointCoordinator - Completed checkpoint\n"
+    )
+    (folder / "jobmanager.log").write_bytes((line * (log_size // len(line) + 1))[:log_size])
+    with (folder / "job-lists.map").open("w") as lists:
+        for cluster, numbers in (jobs or {}).items():
+            # As with Flink, no list equals the last one, because the durations move on.
+            lists.write(f"{cluster} '{replies.job_list(numbers, '$connection_requests')}';\n")
+
+    port = free_port()
+    with silent_port() as silent:
+        config = templates.render(
+            "origin.conf",
+            folder,
+            address=address,
+            port=port,
+            silent_port=silent,
+            job=replies.JOB,
+            overview=replies.OVERVIEW,
+            config=replies.CONFIG,
+            uploaded=replies.UPLOADED,
+        )
+        with Process([programs.find("nginx"), "-c", config], folder / "nginx.out") as nginx:
+            nginx.wait_until(lambda: accepts("127.0.0.1", port), "the origin")
+            yield Origin(port, folder)

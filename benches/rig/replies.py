@@ -1,0 +1,109 @@
+"""Reply bodies with the keys and sizes of Flink 2.3's."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+_STARTED = 1_790_000_000_000
+_TASK_STATES = (
+    "CREATED SCHEDULED DEPLOYING INITIALIZING RUNNING FINISHED CANCELING CANCELED FAILED"
+    " RECONCILING"
+).split()
+_JOB_STATES = (
+    "INITIALIZING CREATED RUNNING FAILING FAILED CANCELLING CANCELED FINISHED RESTARTING SUSPENDED"
+    " RECONCILING"
+).split()
+_TASKS = {state: int(state == "RUNNING") for state in _TASK_STATES}
+_TIMES = {"start-time": _STARTED, "end-time": -1, "duration": 86_400_000}
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def job_id(number: int) -> str:
+    return hashlib.sha256(str(number).encode()).hexdigest()[:32]
+
+
+def job_list(numbers: Iterable[int], duration: str) -> str:
+    """GET /jobs/overview. `duration` goes in unquoted, so it can be an nginx variable."""
+    tasks = {"total": 1} | {state.lower(): count for state, count in _TASKS.items()}
+    jobs = [
+        {
+            "jid": job_id(number),
+            "name": f"enrich-orders-{number}",
+            "jobType": "STREAMING",
+            "schedulerType": "Default",
+            **_TIMES,
+            "duration": None,
+            "state": "RUNNING",
+            "last-modification": _STARTED,
+            "tasks": tasks,
+            "pending-operators": 0,
+        }
+        for number in numbers
+    ]
+    return compact({"jobs": jobs}).replace('"duration":null', f'"duration":{duration}')
+
+
+def _job() -> str:
+    steps = "Source: Sequence Source -> Map -> Sink: Writer"
+    counters = ["read-bytes", "write-bytes", "read-records", "write-records"]
+    vertex = {
+        "id": job_id(-1),
+        "slotSharingGroupId": job_id(-2),
+        "name": steps,
+        "maxParallelism": 128,
+        "parallelism": 1,
+        "status": "RUNNING",
+        **_TIMES,
+        "tasks": _TASKS,
+        "metrics": dict.fromkeys(counters, 0)
+        | {f"{counter}-complete": False for counter in counters}
+        | {f"accumulated-{kind}-time": 0 for kind in ("backpressured", "idle", "busy")},
+    }
+    node = {
+        "id": job_id(-1),
+        "operator": "",
+        "parallelism": 1,
+        "operator_strategy": "",
+        "description": steps,
+        "optimizer_properties": {},
+    }
+    identity = {"jid": job_id(0), "name": "enrich-orders"}
+    return compact(
+        {
+            **identity,
+            "application-id": job_id(0),
+            "isStoppable": False,
+            "state": "RUNNING",
+            "job-type": "STREAMING",
+            "schedulerType": "Default",
+            **_TIMES,
+            "maxParallelism": -1,
+            "now": _STARTED + _TIMES["duration"],
+            "timestamps": dict.fromkeys(_JOB_STATES, 0) | dict.fromkeys(_JOB_STATES[:3], _STARTED),
+            "vertices": [vertex],
+            "status-counts": _TASKS,
+            "plan": {**identity, "type": "STREAMING", "nodes": [node]},
+            "pending-operators": 0,
+        }
+    )
+
+
+JOB = _job()
+OVERVIEW = compact(
+    {
+        "taskmanagers": 2,
+        "slots-total": 8,
+        "slots-available": 3,
+        "jobs-running": 5,
+        "jobs-finished": 0,
+        "jobs-cancelled": 0,
+        "jobs-failed": 0,
+        "flink-version": "2.3.0",
+        "flink-commit": "0000000",
+    }
+)
+CONFIG = compact({"refresh-interval": 3000, "flink-version": "2.3.0", "flink-revision": "0000000"})
+UPLOADED = compact({"filename": "/tmp/flink-web-upload/0_job.jar", "status": "success"})

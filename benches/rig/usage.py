@@ -1,0 +1,34 @@
+"""What a process uses, as the kernel counts it."""
+
+import os
+import time
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all threads, dead ones too. /proc/PID/stat would round to ticks."""
+    # The clock id that clock_getcpuclockid(3) returns; Python has no binding for that call.
+    return time.clock_gettime_ns((~pid << 3) | 2) / 1e9
+
+
+def resident_mib(pid: int) -> float:
+    return _status(pid, "VmRSS") / 1024
+
+
+def peak_mib(pid: int) -> float:
+    return _status(pid, "VmHWM") / 1024
+
+
+def threads(pid: int) -> int:
+    return _status(pid, "Threads")
+
+
+def descriptors(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def _status(pid: int, field: str) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
