@@ -14,10 +14,10 @@ from types import ModuleType
 from harness import gateway
 from harness.processes import HarnessError
 
-from bench import proxy
-from rig import cores, programs, report
+from bench import discovery, fleet, isolation, jobmanager, memory, proxy
+from rig import cores, network, programs, report
 
-BENCHMARKS: list[ModuleType] = [proxy]
+BENCHMARKS: list[ModuleType] = [proxy, discovery, fleet, memory, isolation, jobmanager]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,6 +44,8 @@ def main() -> None:
     binary = gateway.binary(release=True)
     # Without this the harness would make and run a debug build.
     os.environ["FLINK_GATEWAY_BIN"] = str(binary)
+    if getattr(options.benchmark, "OWN_NETWORK", False):
+        network.enter()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 

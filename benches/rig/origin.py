@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.processes import Process, accepts, free_port
 
-from rig import programs, replies, templates
+from rig import replies, templates
 from rig.usage import MIB
 
 LOG_SIZE = 4 * MIB
@@ -78,6 +78,6 @@ def serve(
             config=replies.CONFIG,
             uploaded=replies.UPLOADED,
         )
-        with Process([programs.find("nginx"), "-c", config], folder / "nginx.out") as nginx:
+        with Process(["nginx", "-c", config], folder / "nginx.out") as nginx:
             nginx.wait_until(lambda: accepts("127.0.0.1", port), "the origin")
             yield Origin(port, folder)

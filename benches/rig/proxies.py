@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.processes import Process, accepts, free_port, run
 
-from rig import cores, gateway, programs, templates
+from rig import cores, gateway, templates
 from rig.origin import Origin
 
 PROGRAMS = {"nginx": "nginx", "haproxy": "haproxy", "traefik": "traefik", "relay": "haproxy"}
@@ -73,7 +73,7 @@ def serve(
         arguments = ["-db", "-f", render(f"{name}.cfg")]
     # Go takes its number of workers from the cores it is granted.
     with cores.pinned(cores.MEASURED):
-        peer = Process([programs.find(PROGRAMS[name]), *arguments], folder / "output.log")
+        peer = Process([PROGRAMS[name], *arguments], folder / "output.log")
     try:
         peer.wait_until(lambda: accepts("127.0.0.1", tls_port), name)
         # The relay cannot cut a prefix off, so its clients send none.

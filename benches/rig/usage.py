@@ -2,9 +2,25 @@
 
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 MIB = 1 << 20
+# jemalloc hands freed pages back to the system over 10 to 15 s.
+SETTLE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    clients: int
+    """How many had come and gone by then."""
+    resident_mib: float
+    threads: int
+    descriptors: int
+
+
+def sample(pid: int, clients: int) -> Sample:
+    return Sample(clients, resident_mib(pid), threads(pid), descriptors(pid))
 
 
 def cpu_seconds(pid: int) -> float:

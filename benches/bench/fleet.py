@@ -1,0 +1,120 @@
+"""Polling, the merged list, the fleet page and routing by job id, with a tenth of the fleet hung.
+
+Every stand-in cluster answers its first poll, so all jobs are known; then a tenth stop answering.
+Polling CPU is that of an otherwise idle gateway, over whole poll intervals.
+"""
+
+import argparse
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+
+from harness.gateway import Gateway
+from harness.processes import wait_until
+
+from rig import gateway, origin, report, usage, wrk
+from rig.options import add_rounds, numbers, positive
+from rig.rounds import interleave
+from rig.usage import MIB
+
+JOBS_EACH = 5
+POLL_SECONDS = 10  # the default fleet.poll_interval
+FETCHES = 15
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clusters", type=numbers, default="200,2000", help="fleet sizes")
+    parser.add_argument("--polls", type=positive, default=1, help="poll intervals to time")
+    add_rounds(parser, rounds=9, seconds=1)
+
+
+def needs(options: argparse.Namespace) -> list[str]:
+    return ["nginx", "wrk"]
+
+
+def run(options: argparse.Namespace, folder: Path) -> None:
+    columns = [measure(size, options, folder / str(size)) for size in options.clusters]
+    report.table(
+        "A fleet in which a tenth of the clusters hang",
+        ["Clusters", *(f"{size:,}" for size in options.clusters)],
+        ([figure, *(column[figure] for column in columns)] for figure in columns[0]),
+    )
+
+
+def jobs_of(cluster: int) -> range:
+    return range(cluster * JOBS_EACH, (cluster + 1) * JOBS_EACH)
+
+
+def measure(size: int, options: argparse.Namespace, folder: Path) -> dict[str, str]:
+    hung = range(9, size, 10)
+    jobs = {f"127.0.0.1/c{n}": jobs_of(n) for n in range(size)}
+    with (
+        origin.serve(folder, jobs) as upstream,
+        gateway.serve(folder, {f"c{n}": f"{upstream.url}/c{n}" for n in range(size)}) as proxy,
+    ):
+        up = partial(proxy.metric, "flink_gateway_cluster_up")
+        report.progress(f"{size:,} clusters: waiting for the first polls, then for a tenth to hang")
+        wait_until(lambda: up() == size, "every cluster to be up", interval=1)
+        for n in hung:
+            upstream.hang(f"/c{n}")
+        wait_until(lambda: up() == size - len(hung), "the hung clusters to be down", interval=1)
+
+        report.progress(f"{size:,} clusters: measuring")
+        listed = len(proxy.api.get("/jobs/overview").ok()["jobs"])
+        if listed != size * JOBS_EACH:
+            raise report.BenchError(f"the merged list has {listed} of {size * JOBS_EACH} jobs")
+        figures = {"Jobs": f"{listed:,}"}
+        figures |= polling(proxy.process.pid, options.polls * POLL_SECONDS)
+        figures |= fetch(proxy, "Merged list", "/jobs/overview", {})
+        figures |= fetch(proxy, "Fleet page", "/", {})
+        figures |= fetch(proxy, "Fleet page with gzip", "/", {"accept-encoding": "gzip"})
+        figures |= routing(proxy, [n for n in range(size) if n not in hung], options)
+        return figures | {"Peak MiB over the run": f"{usage.peak_mib(proxy.process.pid):.1f}"}
+
+
+def polling(pid: int, seconds: int) -> dict[str, str]:
+    before = usage.cpu_seconds(pid)
+    time.sleep(seconds)
+    return {
+        "Polling, % of a core": f"{(usage.cpu_seconds(pid) - before) / seconds * 100:.2f}",
+        "Resident MiB while polling": f"{usage.resident_mib(pid):.1f}",
+    }
+
+
+def fetch(proxy: Gateway, label: str, path: str, headers: dict[str, str]) -> dict[str, str]:
+    times = []
+    for _ in range(FETCHES):
+        # Polls land in between, so a reply kept from the last fetch would not do.
+        time.sleep(0.1)
+        start = time.perf_counter()
+        reply = proxy.api.get(path, headers)
+        times.append((time.perf_counter() - start) * 1e3)
+        if reply.status != 200:
+            raise report.BenchError(f"GET {path} gave {reply!r}")
+    return {
+        f"{label}, median (worst) ms": f"{statistics.median(times):.1f} ({max(times):.1f})",
+        f"{label}, MiB": f"{len(reply.body) / MIB:.2f}",
+    }
+
+
+def routing(proxy: Gateway, healthy: list[int], options: argparse.Namespace) -> dict[str, str]:
+    """The same jobs in the same order, with and without their cluster's name."""
+    jobs = [(n, jobs_of(n)[index]) for index in range(JOBS_EACH) for n in healthy]
+    paths = {
+        "path": [path for n, job in jobs for path in origin.job_paths(f"/clusters/c{n}", [job])],
+        "job id": origin.job_paths("", (job for _, job in jobs)),
+    }
+    turns = {
+        name: partial(
+            wrk.run, proxy.url, wrk.Load(each, origin.JOB_SIZE), options.seconds, proxy.process.pid
+        )
+        for name, each in paths.items()
+    }
+    interleave(turns, 1)  # to warm up
+    readings = interleave(turns, options.rounds)
+    cost = {name: wrk.median(rounds).cpu_us for name, rounds in readings.items()}
+    return {
+        f"CPU µs/request by {name} (range)": f"{cost[name]:.1f} ({wrk.cpu_range(readings[name])})"
+        for name in cost
+    } | {"By job id over by path": f"{cost['job id'] / cost['path']:.2f}"}

@@ -1,0 +1,71 @@
+"""A real JobManager's CPU for each of the operator's calls, direct and through the gateway.
+
+The call is GET /v1/jobs/overview with one job running, on a connection of its own. There are fewer
+clients than pooled connections, so none waits and no call is shared.
+"""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+from harness import flink
+
+from rig import cores, gateway, report, wrk
+from rig.options import add_rounds, positive
+from rig.rounds import interleave
+
+CLIENTS = 8
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--flink", choices=flink.VERSIONS, default=flink.VERSIONS[0], help="release"
+    )
+    parser.add_argument("--warm-up", type=positive, default=12, help="rounds before any count")
+    add_rounds(parser, rounds=7, seconds=2)
+
+
+def needs(options: argparse.Namespace) -> list[str]:
+    return ["java", "javac", "wrk"]
+
+
+def run(options: argparse.Namespace, folder: Path) -> None:
+    # The harness trades the optimizing compiler for a quick start, which would inflate every cost.
+    os.environ["_JAVA_OPTIONS"] = "-XX:TieredStopAtLevel=4"
+    report.progress(f"starting Flink {options.flink}, which is fetched on first use")
+    with (
+        cores.pinned(*cores.GRANTED),
+        flink.Cluster(options.flink, folder / "flink", slots=1) as cluster,
+        gateway.serve(folder, {"orders.prod": cluster.url}) as proxy,
+    ):
+        cluster.run_job("enrich-orders")
+        assert cluster.jobmanager
+        load = wrk.operator_style(["/v1/jobs/overview"], None, "orders-rest.prod:8081", CLIENTS)
+        turns = {
+            name: partial(wrk.run, url, load, options.seconds, cluster.jobmanager.pid)
+            for name, url in {"Direct": cluster.url, "Through the gateway": proxy.url}.items()
+        }
+        report.progress("warming the JVM up")
+        interleave(turns, options.warm_up)
+        report.progress("measuring")
+        readings = interleave(turns, options.rounds)
+        if shared := proxy.metric("flink_gateway_shared_reads_total"):
+            raise report.BenchError(f"{shared:.0f} reads shared a call, which flatters the gateway")
+
+    medians = {name: wrk.median(rounds) for name, rounds in readings.items()}
+    report.table(
+        f"What the operator's call costs a Flink {options.flink} JobManager",
+        ["Route", "JobManager CPU µs/request", "Range", "Ratio", "Requests/s"],
+        (
+            [
+                name,
+                f"{median.cpu_us:.1f}",
+                wrk.cpu_range(readings[name]),
+                f"{median.cpu_us / medians['Direct'].cpu_us:.2f}",
+                f"{median.per_second:,.0f}",
+            ]
+            for name, median in medians.items()
+        ),
+    )
+    report.paragraph(f"{CLIENTS} clients, and no call was shared. The JVM may use every core.")

@@ -1,0 +1,137 @@
+"""Memory when idle, after bursts, and over a million short-lived clients, with a plot.
+
+The short-lived clients call in the operator's style. Beside them in the plot is the other end of
+such calls: Flink's Java client, made anew each time. That is a different job in a different
+process, shown for scale; a gateway in between does not change what the JVM uses.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import CACHE, ROOT
+from harness.gateway import Gateway
+
+from rig import clients, gateway, java_client, origin, plot, replies, report, usage, wrk
+from rig.options import positive, some_of
+from rig.origin import Origin
+from rig.usage import Sample
+
+PARTS = ("bursts", "churn", "java")
+CLUSTER = "orders.prod"
+PREFIX = f"/clusters/{CLUSTER}"
+BODY_CLIENTS = 64
+WARM_UP_SHARE = 0.1
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--parts", type=some_of(PARTS), default=",".join(PARTS), help="the plot needs the last two")
+    add("--clients", type=positive, default=1_000_000, help="short-lived clients")
+    add("--idle-clients", type=positive, default=10_000, help="kept-alive clients in the burst")
+    add("--java-seconds", type=positive, default=60, help="how long the Java client calls")
+    add("--plot", type=Path, default=ROOT / "docs" / "memory.svg", help="the file to draw")
+
+
+def needs(options: argparse.Namespace) -> list[str]:
+    return ["nginx", "wrk", *(["java", "javac"] if "java" in options.parts else [])]
+
+
+def run(options: argparse.Namespace, folder: Path) -> None:
+    plotting = {"churn", "java"} <= set(options.parts)
+    python = plot.prepare(CACHE / "matplotlib") if plotting else None
+    runs: dict[str, list[Sample]] = {}
+    with origin.serve(folder, {"127.0.0.1": [0]}) as upstream:
+        if "bursts" in options.parts:
+            bursts(upstream, options.idle_clients, folder)
+        if "churn" in options.parts:
+            title = "flink-rest-gateway\nserving a new connection for each call"
+            runs[title] = churn(upstream, options.clients, folder)
+        if "java" in options.parts:
+            report.progress(f"Flink's Java client for {options.java_seconds} s")
+            title = (
+                f"Flink {java_client.VERSION} RestClusterClient ({java_client.HEAP}, no gateway)\n"
+                f"making a new client for each call, for {options.java_seconds} s"
+            )
+            runs[title], threads = java_client.call_repeatedly(
+                upstream.url, options.java_seconds, folder
+            )
+
+    if runs:
+        report.table(
+            "Short-lived clients, from the end of the first tenth to the last",
+            ["Process", "Clients", "Resident MiB", "Growth MiB", "Threads", "Descriptors"],
+            ([title.replace("\n", " "), *summary(samples)] for title, samples in runs.items()),
+        )
+    if "java" in options.parts:
+        report.paragraph(f"The JVM started {threads:,} threads in all.")
+    if python:
+        curves = {title: [(s.clients, s.resident_mib) for s in runs[title]] for title in runs}
+        plot.draw(python, curves, options.plot)
+        report.progress(f"drew {options.plot}")
+
+
+def bursts(upstream: Origin, idle_clients: int, folder: Path) -> None:
+    def kept_alive(proxy: Gateway) -> None:
+        paths = origin.job_paths(PREFIX, range(idle_clients))
+        with clients.idle(proxy.port, paths, origin.JOB_SIZE):
+            if (held := proxy.metric("flink_gateway_client_connections")) < idle_clients:
+                raise report.BenchError(f"only {held:.0f} of {idle_clients} clients stayed")
+
+    def bodies(proxy: Gateway) -> None:
+        logs = wrk.Load(origin.log_paths(PREFIX), origin.LOG_SIZE, BODY_CLIENTS)
+        jar = {"content-type": "multipart/form-data; boundary=x"}
+        upload = [f"{PREFIX}/jars/upload"]
+        jars = wrk.Load(upload, len(replies.UPLOADED), BODY_CLIENTS, jar, "POST", origin.LOG_SIZE)
+        for load in logs, jars:
+            wrk.run(proxy.url, load, 2, proxy.process.pid)
+
+    kinds: dict[str, Callable[[Gateway], None]] = {
+        "None: idle": lambda _: None,
+        f"{idle_clients:,} idle kept-alive clients": kept_alive,
+        f"{BODY_CLIENTS} clients fetching, then uploading, 4 MB bodies": bodies,
+    }
+    report.progress("bursts of clients and of large bodies")
+    with ExitStack() as stack:
+        rows = []
+        for name, burst in kinds.items():
+            proxy = stack.enter_context(gateway.serve(folder, {CLUSTER: upstream.url}))
+            pid = proxy.process.pid
+            before = usage.resident_mib(pid)
+            burst(proxy)
+            rows.append((name, before, usage.peak_mib(pid), pid))
+        time.sleep(usage.SETTLE_SECONDS)
+        report.table(
+            "Resident MiB around a burst",
+            ["Burst", "Before", "Peak", f"{usage.SETTLE_SECONDS} s or more after it"],
+            (
+                [name, f"{before:.1f}", f"{peak:.1f}", f"{usage.resident_mib(pid):.1f}"]
+                for name, before, peak, pid in rows
+            ),
+        )
+
+
+def churn(upstream: Origin, total: int, folder: Path) -> list[Sample]:
+    report.progress(f"{total:,} short-lived clients")
+    load = wrk.operator_style(origin.job_paths("/v1"), origin.JOB_SIZE, "orders-rest.prod:8081")
+    with gateway.serve(folder, {CLUSTER: upstream.url}) as proxy:
+        pid = proxy.process.pid
+        samples = [usage.sample(pid, 0)]
+        while samples[-1].clients < total:
+            served = wrk.run(proxy.url, load, 1, pid).requests
+            samples.append(usage.sample(pid, samples[-1].clients + served))
+        return samples
+
+
+def summary(samples: list[Sample]) -> list[str]:
+    last = samples[-1]
+    warm = next(sample for sample in samples if sample.clients >= last.clients * WARM_UP_SHARE)
+    return [
+        f"{last.clients:,}",
+        f"{warm.resident_mib:.1f} → {last.resident_mib:.1f}",
+        f"{last.resident_mib - warm.resident_mib:+.2f}",
+        f"{warm.threads} → {last.threads}",
+        f"{warm.descriptors} → {last.descriptors}",
+    ]

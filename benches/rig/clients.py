@@ -1,0 +1,68 @@
+"""Clients that wrk cannot play: ones that wait, stall, or keep a fixed rate."""
+
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from rig.report import BenchError
+
+
+def connect(port: int) -> socket.socket:
+    return socket.create_connection(("127.0.0.1", port), timeout=30)
+
+
+def send(client: socket.socket, path: str) -> None:
+    client.sendall(f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
+
+
+def receive(client: socket.socket, size: int) -> None:
+    """Reads a reply that must be a 200 with `size` bytes of body."""
+    reply = b""
+    while True:
+        more = client.recv(65536)
+        reply += more
+        body = reply.partition(b"\r\n\r\n")[2]
+        if not more or len(body) > size or not b"HTTP/1.1 200".startswith(reply[:12]):
+            raise BenchError(f"expected a 200 of {size} bytes, got {reply[:500]!r}")
+        if len(body) == size:
+            return
+
+
+@contextmanager
+def waiting(port: int, paths: Sequence[str]) -> Iterator[None]:
+    """A client for each path, which asks and never reads."""
+    with ExitStack() as stack:
+        for path in paths:
+            send(stack.enter_context(connect(port)), path)
+        yield
+
+
+@contextmanager
+def idle(port: int, paths: Sequence[str], size: int) -> Iterator[None]:
+    """A client for each path, which gets its answer and stays connected."""
+    with ExitStack() as stack:
+        for path in paths:
+            client = stack.enter_context(connect(port))
+            send(client, path)
+            receive(client, size)
+        yield
+
+
+def paced(port: int, paths: Sequence[str], size: int, rate: int, seconds: float) -> list[float]:
+    """Latencies in ms of one kept-alive client that asks `rate` times a second."""
+    latencies = []
+    with connect(port) as client:
+        start = finished = time.perf_counter()
+        for number in range(int(rate * seconds)):
+            due = start + number / rate
+            # A request held up by the previous one counts from when it was due. Otherwise the
+            # clock starts at the send, so that a late wake-up is not blamed on the gateway.
+            if finished < due:
+                time.sleep(due - finished)
+                due = time.perf_counter()
+            send(client, paths[number % len(paths)])
+            receive(client, size)
+            finished = time.perf_counter()
+            latencies.append((finished - due) * 1e3)
+    return latencies
