@@ -1,11 +1,15 @@
 """Fixtures that the test files share. Run the tests with scripts/e2e."""
 
+import secrets
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 import pytest
 
+from browser import Browser
 from harness import flink
 from harness.gateway import Gateway
 
@@ -59,9 +63,9 @@ def gateway(cluster_urls: dict[str, dict[str, str]], tmp_path_factory: pytest.Te
 
 
 @pytest.fixture
-def run_job(clusters: dict[str, flink.Cluster]) -> Iterator[Callable[[flink.Cluster, str], str]]:
-    """Starts a named job behind the gateway's back. Afterwards, frees the slots of whatever still runs."""
-    yield flink.Cluster.run_job
+def free_slots_afterwards(clusters: dict[str, flink.Cluster]) -> Iterator[None]:
+    """Cancels the jobs that a test leaves on the shared clusters."""
+    yield
     for cluster in clusters.values():
         for job, state in flink.job_states(cluster.api).items():
             if state == "RUNNING":
@@ -69,6 +73,35 @@ def run_job(clusters: dict[str, flink.Cluster]) -> Iterator[Callable[[flink.Clus
 
 
 @pytest.fixture
+def run_job(free_slots_afterwards: None) -> Callable[[flink.Cluster, str], str]:
+    """Starts a named job on a shared cluster, behind the gateway's back, and gives its id."""
+    return flink.Cluster.run_job
+
+
+@pytest.fixture
 def job(run_job: Callable[[flink.Cluster, str], str], cluster: flink.Cluster) -> str:
     """The id of a running job on `cluster`."""
     return run_job(cluster, "idle")
+
+
+@pytest.fixture(scope="session")
+def tokens() -> dict[str, str]:
+    """A token for each role."""
+    return {role: secrets.token_hex(16) for role in ("viewer", "editor", "admin")}
+
+
+@pytest.fixture
+def logins(tokens: dict[str, str], tmp_path: Path) -> dict[str, Any]:
+    """An `auth` section that gives each of `tokens` its role on every cluster."""
+    for role, token in tokens.items():
+        (tmp_path / f"{role}.token").write_text(token + "\n")
+    return {
+        "tokens": [{"name": role, "token_file": tmp_path / f"{role}.token"} for role in tokens],
+        "grants": [{"subject": f"token:{role}", "role": role, "clusters": ["*"]} for role in tokens],
+    }
+
+
+@pytest.fixture
+def browser() -> Iterator[Browser]:
+    with Browser() as started:
+        yield started

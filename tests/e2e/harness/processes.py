@@ -76,7 +76,12 @@ def run(
     """Runs a command to its end. `env` adds to this process's environment."""
     words = [str(word) for word in command]
     result = subprocess.run(
-        words, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
+        words,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
     if check and result.returncode != 0:
         raise HarnessError(f"`{' '.join(words)}` exited with {result.returncode}:\n{result.stdout}{result.stderr}")
@@ -130,11 +135,14 @@ class Process:
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
 
+    def wait(self, timeout: float = 120) -> int:
+        return self._child.wait(timeout)
+
     def stop(self, timeout: float = 30) -> int:
         """Sends SIGTERM, then SIGKILL after `timeout`. Returns the exit status."""
         self.signal(signal.SIGTERM)
         try:
-            return self._child.wait(timeout)
+            return self.wait(timeout)
         except subprocess.TimeoutExpired:
             return self.kill()
 

@@ -1,0 +1,43 @@
+"""A server to put where a JobManager would be, for what real Flink will not do on request."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Self
+
+
+class StandIn:
+    """`answer` maps a path to the HTML to send, or to None to close the connection without a reply."""
+
+    def __init__(self, answer: Callable[[str], str | None]) -> None:
+        requests: list[str] = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.rfile.read(int(self.headers.get("content-length", 0)))
+                requests.append(f"{self.command} {self.path}")
+                if (page := answer(self.path)) is not None:
+                    self.send_response(200)
+                    self.send_header("content-type", "text/html")
+                    self.send_header("content-length", str(len(page.encode())))
+                    self.end_headers()
+                    self.wfile.write(page.encode())
+
+            do_PATCH = do_POST = do_GET
+
+            def log_message(self, format: str, *args: object) -> None:
+                pass
+
+        self.requests = requests
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()

@@ -1,0 +1,89 @@
+"""A job's whole life through the gateway, with curl."""
+
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness import flink
+from harness.processes import run, wait_until
+
+
+def curl(*arguments: str) -> str:
+    return run(["curl", "--silent", "--show-error", "--fail-with-body", "--noproxy", "*", *arguments]).stdout
+
+
+def post(url: str, body: object) -> Any:
+    return json.loads(curl("--header", "content-type: application/json", "--data", json.dumps(body), url))
+
+
+def finished_savepoint(job_url: str, trigger: dict[str, str]) -> Path:
+    def operation() -> Any:
+        return json.loads(curl(f"{job_url}/savepoints/{trigger['request-id']}")).get("operation")
+
+    result = wait_until(operation, "the savepoint to finish")
+    assert "location" in result, result
+    return Path(result["location"].removeprefix("file:"))
+
+
+@pytest.fixture
+def large_jar(version, tmp_path):
+    jar = Path(shutil.copy(flink.job_jar(version), tmp_path / "large.jar"))
+    with zipfile.ZipFile(jar, "a") as archive:
+        archive.writestr("ballast", os.urandom(110 << 20))
+    yield jar
+    jar.unlink()
+
+
+def test_a_jar_over_100_mb_is_uploaded_run_listed_savepointed_and_stopped(
+    gateway, cluster, name, large_jar, free_slots_afterwards
+):
+    base = gateway.cluster(name).base
+
+    stored = Path(json.loads(curl("--form", f"jarfile=@{large_jar}", f"{base}/jars/upload"))["filename"])
+    arrived_intact = stored.read_bytes() == large_jar.read_bytes()
+    assert arrived_intact
+
+    job = post(f"{base}/jars/{stored.name}/run", {"programArgsList": ["from-curl"]})["jobid"]
+    flink.wait_for_state(cluster.api, job, "RUNNING")
+    listed = {
+        entry["jid"]: (entry["name"], entry["state"]) for entry in json.loads(curl(f"{base}/jobs/overview"))["jobs"]
+    }
+    assert listed[job] == ("from-curl", "RUNNING")
+
+    job_url = f"{base}/jobs/{job}"
+    savepoint = finished_savepoint(job_url, post(f"{job_url}/savepoints", {}))
+    last_savepoint = finished_savepoint(job_url, post(f"{job_url}/stop", {}))
+    flink.wait_for_state(cluster.api, job, "FINISHED")
+    # Exactly these two: neither call reached Flink twice.
+    assert set(savepoint.parent.glob(f"savepoint-{job[:6]}-*/_metadata")) == {
+        savepoint / "_metadata",
+        last_savepoint / "_metadata",
+    }
+
+    curl("--request", "DELETE", f"{base}/jars/{stored.name}")
+    assert not stored.exists()
+
+
+@pytest.mark.parametrize("role", ["jobmanager", "taskmanager"])
+def test_logs_arrive_as_flink_wrote_them(gateway, cluster, name, role, tmp_path):
+    base = gateway.cluster(name).base
+    taskmanager = json.loads(curl(f"{base}/taskmanagers"))["taskmanagers"][0]["id"]
+    path = {"jobmanager": "jobmanager/log", "taskmanager": f"taskmanagers/{taskmanager}/log"}[role]
+
+    curl("--output", str(tmp_path / "log"), f"{base}/{path}")
+
+    fetched = (tmp_path / "log").read_bytes()
+    assert f"Version: {cluster.version}".encode() in fetched
+    assert (cluster.folder / f"{role}.log").read_bytes().startswith(fetched)
+
+
+def test_flinks_own_errors_pass_through_unchanged(gateway, cluster, name):
+    direct, proxied = (api.get("/no/such/path") for api in (cluster.api, gateway.cluster(name)))
+
+    assert (proxied.status, proxied.body) == (404, direct.body)
+    assert "x-flink-gateway-error" not in proxied.headers
