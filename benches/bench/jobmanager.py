@@ -6,16 +6,18 @@ clients than pooled connections, so none waits and no call is shared.
 
 import argparse
 import os
+import statistics
 from functools import partial
 from pathlib import Path
 
 from harness import flink
 
-from rig import cores, gateway, report, wrk
+from rig import clients, cores, gateway, report, usage
 from rig.options import add_rounds, positive
 from rig.rounds import interleave
 
 CLIENTS = 8
+HOST = "orders-rest.prod:8081"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +29,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def needs(options: argparse.Namespace) -> list[str]:
-    return ["java", "javac", "wrk"]
+    return ["java", "javac"]
 
 
 def run(options: argparse.Namespace, folder: Path) -> None:
@@ -41,10 +43,9 @@ def run(options: argparse.Namespace, folder: Path) -> None:
     ):
         cluster.run_job("enrich-orders")
         assert cluster.jobmanager
-        load = wrk.operator_style(["/v1/jobs/overview"], None, "orders-rest.prod:8081", CLIENTS)
         turns = {
-            name: partial(wrk.run, url, load, options.seconds, cluster.jobmanager.pid)
-            for name, url in {"Direct": cluster.url, "Through the gateway": proxy.url}.items()
+            name: partial(turn, port, cluster.jobmanager.pid, options.seconds)
+            for name, port in {"Direct": cluster.port, "Through the gateway": proxy.port}.items()
         }
         report.progress("warming the JVM up")
         interleave(turns, options.warm_up)
@@ -53,19 +54,27 @@ def run(options: argparse.Namespace, folder: Path) -> None:
         if shared := proxy.metric("flink_gateway_shared_reads_total"):
             raise report.BenchError(f"{shared:.0f} reads shared a call, which flatters the gateway")
 
-    medians = {name: wrk.median(rounds) for name, rounds in readings.items()}
+    costs = {name: [cpu_us for _, cpu_us in rounds] for name, rounds in readings.items()}
     report.table(
         f"What the operator's call costs a Flink {options.flink} JobManager",
-        ["Route", "JobManager CPU µs/request", "Range", "Ratio", "Requests/s"],
+        ["Route", "JobManager CPU µs/request", "Range", "Ratio", "Requests"],
         (
             [
                 name,
-                f"{median.cpu_us:.1f}",
-                wrk.cpu_range(readings[name]),
-                f"{median.cpu_us / medians['Direct'].cpu_us:.2f}",
-                f"{median.per_second:,.0f}",
+                f"{statistics.median(cpu_us):.1f}",
+                f"{min(cpu_us):.1f}–{max(cpu_us):.1f}",
+                f"{statistics.median(cpu_us) / statistics.median(costs['Direct']):.2f}",
+                f"{sum(calls for calls, _ in readings[name]):,}",
             ]
-            for name, median in medians.items()
+            for name, cpu_us in costs.items()
         ),
     )
     report.paragraph(f"{CLIENTS} clients, and no call was shared. The JVM may use every core.")
+
+
+def turn(port: int, pid: int, seconds: int) -> tuple[int, float]:
+    """The number of calls, and the JobManager's CPU microseconds for each."""
+    before = usage.cpu_seconds(pid)
+    with cores.pinned(cores.LOAD):
+        calls = clients.operator_style(port, HOST, "/v1/jobs/overview", CLIENTS, seconds)
+    return calls, (usage.cpu_seconds(pid) - before) / calls * 1e6

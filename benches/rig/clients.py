@@ -1,8 +1,9 @@
-"""Clients that wrk cannot play: ones that wait, stall, or keep a fixed rate."""
+"""Clients that wrk cannot play: ones that wait, stall, keep a fixed rate, or call real Flink."""
 
 import socket
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from rig.report import BenchError
@@ -66,3 +67,32 @@ def paced(port: int, paths: Sequence[str], size: int, rate: int, seconds: float)
             finished = time.perf_counter()
             latencies.append((finished - due) * 1e3)
     return latencies
+
+
+def operator_style(port: int, host: str, path: str, clients: int, seconds: float) -> int:
+    """Calls as Flink's own client does, and returns how many 200s came.
+
+    Flink closes without saying so, and wrk would write a second request into that connection.
+    """
+    request = (
+        f"GET {path} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\ncontent-length: 2\r\n"
+        "content-type: application/json; charset=UTF-8\r\n\r\n{}"
+    ).encode()
+    end = time.monotonic() + seconds
+
+    def call_until_the_end() -> int:
+        calls = 0
+        while time.monotonic() < end:
+            with connect(port) as client:
+                client.sendall(request)
+                reply = b"".join(iter(lambda: client.recv(65536), b""))
+            head, _, body = reply.lower().partition(b"\r\n\r\n")
+            whole = b"content-length: %d" % len(body) in head.split(b"\r\n")
+            if not (head.startswith(b"http/1.1 200") and whole):
+                raise BenchError(f"expected a whole 200, got {reply[:500]!r}")
+            calls += 1
+        return calls
+
+    with ThreadPoolExecutor(clients) as pool:
+        callers = [pool.submit(call_until_the_end) for _ in range(clients)]
+    return sum(caller.result() for caller in callers)

@@ -17,8 +17,7 @@ SCRIPT = Path(__file__).parents[1] / "wrk" / "load.lua"
 @dataclass(frozen=True)
 class Load:
     paths: Sequence[str]
-    reply_size: int | None
-    """None for a real JobManager, whose replies vary."""
+    reply_size: int
     connections: int = 32
     headers: Mapping[str, str] = field(default_factory=dict)
     method: str = "GET"
@@ -34,9 +33,7 @@ class Reading:
     """The watched process's CPU time for each request."""
 
 
-def operator_style(
-    paths: Sequence[str], reply_size: int | None, host: str, connections: int = 32
-) -> Load:
+def operator_style(paths: Sequence[str], reply_size: int, host: str, connections: int = 32) -> Load:
     """Requests as Flink's own client writes them: a connection each, and {} as the body."""
     headers = {
         # wrk adds a Host of its own unless this one is spelled with a capital.
@@ -55,7 +52,7 @@ def run(url: str, load: Load, seconds: int, pid: int) -> Reading:
         command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "--timeout=30s"]
         command += [f"--header={name}: {value}" for name, value in load.headers.items()]
         command += [f"--script={SCRIPT}", url, "--", paths.name, load.method]
-        command += [str(load.body_size), str(load.reply_size or "any")]
+        command += [str(load.body_size), str(load.reply_size)]
         before = usage.cpu_seconds(pid)
         done = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 60)
         cpu = usage.cpu_seconds(pid) - before

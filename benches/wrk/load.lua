@@ -1,5 +1,5 @@
 -- Sends the paths in a file in turn, checks every reply, and prints one line of JSON.
--- Arguments: the file, the method, the request body's size, and the reply's size (or "any").
+-- Arguments: the file, the method, the request body's size, and the reply's size.
 
 local requests, sent, reply_size = {}, 0, nil
 wrong, first_wrong = 0, ""
@@ -20,7 +20,7 @@ function request()
 end
 
 function response(status, _, body)
-  if status ~= 200 or (reply_size and #body ~= reply_size) then
+  if status ~= 200 or #body ~= reply_size then
     wrong = wrong + 1
     if wrong == 1 then
       first_wrong = string.format("status %d, %d bytes: %s", status, #body, body:sub(1, 200))
