@@ -1,6 +1,8 @@
 """Draws memory against clients. matplotlib lives in a virtual environment under .cache/, so this
 file runs itself there."""
 
+# mypy: disable-error-code="import-not-found"
+
 import json
 import subprocess
 import sys
