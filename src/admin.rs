@@ -1,0 +1,101 @@
+//! The admin port: metrics and probes. It shows no secret and changes nothing.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use http::{Method, Response, StatusCode};
+use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, TEXT_FORMAT, TextEncoder};
+use tokio_util::sync::CancellationToken;
+
+use crate::body::{self, Body};
+use crate::fleet::{Fleet, Health};
+use crate::registry::Registry;
+use crate::server::{Arrival, Handler};
+use crate::telemetry::Metrics;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub struct Admin {
+    pub registry: Box<dyn Fn() -> Arc<Registry> + Send + Sync>,
+    pub fleet: Arc<Fleet>,
+    pub metrics: Arc<Metrics>,
+    pub stopping: CancellationToken,
+}
+
+impl Admin {
+    pub fn service(self) -> impl Handler {
+        let this = Arc::new(self);
+        tower::service_fn(move |Arrival { request, .. }| ready(Ok(this.answer(request.method(), request.uri().path()))))
+    }
+
+    fn answer(&self, method: &Method, path: &str) -> Response<Body> {
+        let unready = |why: &'static str| body::response(StatusCode::SERVICE_UNAVAILABLE, TEXT, why);
+        match path {
+            _ if !matches!(*method, Method::GET | Method::HEAD) => {
+                error(StatusCode::METHOD_NOT_ALLOWED, "the admin port only answers GET")
+            }
+            "/readyz" if self.stopping.is_cancelled() => unready("shutting down\n"),
+            "/readyz" if !(self.registry)().complete => {
+                unready("waiting for the first list from Kubernetes; see the log\n")
+            }
+            "/readyz" | "/healthz" => body::response(StatusCode::OK, TEXT, "ok\n"),
+            "/metrics" => match self.scrape() {
+                Ok(text) => body::response(StatusCode::OK, TEXT_FORMAT, text),
+                Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, &cause.to_string()),
+            },
+            _ => error(
+                StatusCode::NOT_FOUND,
+                "this is the admin port, with /metrics, /healthz and /readyz; Flink is on the `listen` port",
+            ),
+        }
+    }
+
+    fn scrape(&self) -> prometheus::Result<String> {
+        let mut families = self.metrics.gather();
+        families.extend(self.cluster_metrics()?.into_iter().filter(|family| !family.get_metric().is_empty()));
+        TextEncoder::new().encode_to_string(&families)
+    }
+
+    /// Made anew from the clusters that exist now, so no series outlives its cluster.
+    fn cluster_metrics(&self) -> prometheus::Result<Vec<MetricFamily>> {
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("flink_gateway");
+        let clusters = IntGauge::with_opts(opts("clusters", "Known clusters."))?;
+        let requests = IntCounterVec::new(opts("requests_total", "Answers by status."), &["cluster", "code"])?;
+        let connects = IntCounterVec::new(opts("upstream_connects_total", "Connections made."), &["cluster"])?;
+        let connections =
+            IntGaugeVec::new(opts("upstream_connections", "Sockets to the cluster."), &["cluster", "state"])?;
+        let queued = IntGaugeVec::new(opts("upstream_queued", "Calls waiting for a connection."), &["cluster"])?;
+        let up = IntGaugeVec::new(opts("cluster_up", "1 if the last poll succeeded."), &["cluster"])?;
+        let jobs = IntGaugeVec::new(opts("jobs", "Jobs at the last good poll."), &["cluster", "state"])?;
+
+        let count_answers = |cluster: &str, counts: Vec<(u16, u64)>| {
+            for (status, count) in counts {
+                requests.with_label_values(&[cluster, &status.to_string()]).inc_by(count);
+            }
+        };
+        count_answers("", self.metrics.unrouted.counts());
+        for cluster in (self.registry)().clusters() {
+            let (name, usage) = (cluster.spec.name.as_str(), cluster.upstream.usage());
+            clusters.inc();
+            count_answers(name, cluster.answers.counts());
+            connects.with_label_values(&[name]).inc_by(cluster.upstream.connects());
+            connections.with_label_values(&[name, "active"]).set(usage.active as i64);
+            connections.with_label_values(&[name, "idle"]).set(usage.idle as i64);
+            queued.with_label_values(&[name]).set(usage.queued as i64);
+        }
+        for (name, status) in self.fleet.statuses().iter().filter(|(_, status)| status.health() != Health::Unknown) {
+            up.with_label_values(&[name.as_str()]).set((status.health() == Health::Up).into());
+            for (state, count) in status.job_counts() {
+                jobs.with_label_values(&[name.as_str(), state.name()]).set(count as i64);
+            }
+        }
+        let collectors: [&dyn Collector; 7] = [&clusters, &requests, &connects, &connections, &queued, &up, &jobs];
+        Ok(collectors.iter().flat_map(|collector| collector.collect()).collect())
+    }
+}
+
+fn error(status: StatusCode, text: &str) -> Response<Body> {
+    body::response(status, body::JSON, serde_json::json!({"errors": [text]}).to_string())
+}

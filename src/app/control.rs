@@ -1,0 +1,153 @@
+//! The control loop: reloads, discovery's changes and the pools' upkeep, one at a time and in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{future, io};
+
+use arc_swap::ArcSwapOption;
+use rustls::ServerConfig;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{error, info, warn};
+
+use super::Loaded;
+use crate::config::{Config, Files, Source};
+use crate::discovery::Discovery;
+use crate::gateway::Gateway;
+use crate::upstream::Resolver;
+
+const UPKEEP: Duration = Duration::from_secs(1);
+/// Changes within this time become one snapshot, so a storm of events costs few.
+const BATCH: Duration = Duration::from_millis(50);
+
+pub(super) struct Control {
+    source: Source,
+    /// As of the last attempt, good or bad, so that a broken file is reported once.
+    files: Files,
+    at_start: Config,
+    loaded: Loaded,
+    discovery: Option<Discovery>,
+    gateway: Arc<Gateway>,
+    tls: Arc<ArcSwapOption<ServerConfig>>,
+    resolver: Arc<Resolver>,
+    hangup: Signal,
+}
+
+impl Control {
+    pub fn new(
+        source: Source,
+        files: Files,
+        loaded: Loaded,
+        discovery: Option<Discovery>,
+        gateway: Arc<Gateway>,
+        tls: Arc<ArcSwapOption<ServerConfig>>,
+    ) -> io::Result<Self> {
+        let resolver = Arc::new(Resolver::new(loaded.config.dns.clone()));
+        let this = Self {
+            source,
+            files,
+            at_start: loaded.config.clone(),
+            loaded,
+            discovery,
+            gateway,
+            tls,
+            resolver,
+            hangup: signal(SignalKind::hangup())?,
+        };
+        this.publish();
+        Ok(this)
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.loaded.config
+    }
+
+    pub async fn run(&mut self) {
+        let (mut looked, mut tended) = (Instant::now(), Instant::now());
+        loop {
+            let discovered = async {
+                match &self.discovery {
+                    Some(discovery) => discovery.changed().await,
+                    None => future::pending().await,
+                }
+            };
+            tokio::select! {
+                _ = self.hangup.recv() => self.reload(Duration::ZERO).await,
+                () = sleep_until(looked + self.loaded.config.reload_interval.0) => {
+                    looked = Instant::now();
+                    if self.files.have_changed() {
+                        self.reload(BATCH).await;
+                    }
+                }
+                () = discovered => {
+                    self.publish();
+                    sleep(BATCH).await;
+                }
+                () = sleep_until(tended + UPKEEP) => {
+                    tended = Instant::now();
+                    for cluster in self.gateway.live.load_full().registry.clusters() {
+                        cluster.upstream.tend(&cluster.spec.destination, &cluster.spec.settings.limits);
+                    }
+                }
+            }
+        }
+    }
+
+    /// All or nothing. Files that change again within `settle` are still being written, and wait for the next look.
+    async fn reload(&mut self, settle: Duration) {
+        let mut files = Files::default();
+        let loaded = Loaded::from(&self.source, &mut files).map_err(|problems| problems.to_string());
+        if !settle.is_zero() {
+            sleep(settle).await;
+            if files.have_changed() {
+                return;
+            }
+        }
+        self.files = files;
+        let outcome = loaded
+            .and_then(|loaded| self.keeps_listeners_safe(&loaded).map(|()| loaded))
+            .map(|loaded| self.apply(loaded));
+        if let Err(problems) = &outcome {
+            error!(problems, "the configuration was not reloaded; the last good one stays in force");
+        }
+        self.gateway.metrics.reloaded(outcome.is_ok());
+    }
+
+    /// The listeners stay as they were at the start, whatever the new file says of them.
+    fn keeps_listeners_safe(&self, new: &Loaded) -> Result<(), String> {
+        if new.config.auth.is_none() && self.at_start.listeners().iter().any(|(address, _)| !address.ip().is_loopback())
+        {
+            return Err(
+                "auth: is needed for as long as the gateway listens beyond loopback; put it back, or restart".into()
+            );
+        }
+        if new.tls.is_none() && self.at_start.tls.is_some() {
+            return Err("tls: is needed for as long as the gateway serves TLS; put it back, or restart".into());
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, loaded: Loaded) {
+        let waiting = loaded.config.needing_restart(&self.at_start);
+        if !waiting.is_empty() {
+            warn!(keys = waiting.join(", "), "these changes need a restart");
+        }
+        self.tls.store(loaded.tls.clone());
+        self.loaded = loaded;
+        self.publish();
+        info!(clusters = self.gateway.live.load().registry.clusters().len(), "the configuration was reloaded");
+    }
+
+    fn publish(&self) {
+        let complete = self.discovery.as_ref().is_none_or(Discovery::has_listed);
+        let discovered = self.discovery.as_ref().map(Discovery::clusters).unwrap_or_default();
+        let before = self.gateway.live.load().registry.clone();
+        let registry =
+            before.next(self.loaded.specs(&discovered), complete, &self.resolver, &self.gateway.metrics.shared_reads);
+        if self.discovery.is_some() && complete && !before.complete {
+            info!(clusters = discovered.len(), "discovery has its first list");
+        }
+        self.gateway.fleet.follow(&registry, self.loaded.config.fleet.poll_interval.0);
+        self.gateway.live.store(Arc::new(self.loaded.live(Arc::new(registry))));
+    }
+}

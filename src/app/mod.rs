@@ -1,0 +1,165 @@
+//! Wiring: starts the parts, keeps them up to date on the control thread, and shuts them down.
+
+mod check;
+mod control;
+mod loaded;
+mod shutdown;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use arc_swap::ArcSwapOption;
+use tokio::net::UdpSocket;
+use tokio::runtime::Handle;
+use tracing::info;
+
+pub use check::check;
+use control::Control;
+use loaded::Loaded;
+use shutdown::Shutdown;
+
+use crate::admin::Admin;
+use crate::auth::Reviewer;
+use crate::config::{Clients, Config, Count, Files, Scheme, Source};
+use crate::discovery::Discovery;
+use crate::dns::NameServer;
+use crate::gateway::Gateway;
+use crate::proxy::Proxy;
+use crate::rejection::Rejection;
+use crate::server::{self, IoThreads, Listener, Server};
+use crate::telemetry::{self, Metrics};
+
+/// Runs on the control thread until the gateway has shut down.
+pub async fn serve(source: Source) -> Result<()> {
+    let mut files = Files::default();
+    let loaded = Loaded::from(&source, &mut files)?;
+    let config = loaded.config.clone();
+    telemetry::init_log(&config.log);
+    let mut shutdown = Shutdown::new()?;
+    // Every client takes a descriptor, and the usual soft limit is 1024.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+
+    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    let threads = config.io_threads.map_or_else(cores, |count| count.0);
+    let listeners = bind_clients(&config, threads)?;
+    let addresses: Vec<_> = listeners[0].iter().map(|listener| (listener.address, listener.scheme)).collect();
+    let admin_listener = server::bind(config.admin_listen.0, Scheme::Http, 1)
+        .map_err(|error| cannot_listen(config.admin_listen.0, "admin_listen (--admin-listen)", &error))?;
+
+    let metrics = Arc::new(Metrics::new()?);
+    metrics.io_threads.set(threads as i64);
+    let discovery = match &config.kubernetes {
+        Some(section) => Some(Discovery::start(section, &metrics.failing_watches).await?),
+        None => None,
+    };
+    let gateway = Arc::new(Gateway {
+        live: Arc::new(loaded.live(Arc::default())).into(),
+        fleet: Arc::default(),
+        proxy: Proxy::new(config.clients.stall_timeout.0, shutdown.give_up.clone()),
+        reviewer: Reviewer::new(Handle::current()),
+        metrics: metrics.clone(),
+    });
+    let tls = Arc::new(ArcSwapOption::new(loaded.tls.clone()));
+    let mut control = Control::new(source, files, loaded, discovery, gateway.clone(), tls.clone())?;
+    let registry = {
+        let gateway = gateway.clone();
+        move || gateway.live.load().registry.clone()
+    };
+
+    if let Some(dns) = &config.dns {
+        let socket =
+            UdpSocket::bind(dns.listen.0).await.map_err(|error| cannot_listen(dns.listen.0, "dns.listen", &error))?;
+        info!(address = %socket.local_addr()?, suffix = dns.suffix.as_str(), "dns listening");
+        let serving =
+            NameServer { suffix: dns.suffix.clone(), listeners: addresses.clone() }.serve(socket, registry.clone());
+        // Closing the socket sends the operator to the next name server at once.
+        tokio::spawn(shutdown.stopping.clone().run_until_cancelled_owned(serving));
+    }
+
+    let admin = Admin {
+        registry: Box::new(registry),
+        fleet: gateway.fleet.clone(),
+        metrics: metrics.clone(),
+        stopping: shutdown.stopping.clone(),
+    };
+    let admin = Arc::new(Server {
+        handler: admin.service(),
+        refuse: Box::new(|fault| Rejection::Client(fault).into_response()),
+        limits: Clients { max_connections: Count(256), ..Clients::default() },
+        tls: Arc::default(),
+        drain: Arc::default(),
+        open_connections: None,
+    });
+    let admin_address = admin_listener[0].address;
+    admin_listener.into_iter().try_for_each(|listener| admin.listen(listener))?;
+
+    let server = Arc::new(Server {
+        handler: gateway.clone().service(),
+        refuse: Box::new(move |fault| gateway.refuse(fault)),
+        limits: config.clients,
+        tls,
+        drain: shutdown.drain.clone(),
+        open_connections: Some(metrics.client_connections.clone()),
+    });
+    let _threads = IoThreads::start(&server, listeners).context("cannot start the IO threads; lower io_threads")?;
+    announce(&config, threads, &addresses, admin_address);
+
+    tokio::select! {
+        () = control.run() => {}
+        () = shutdown.signal() => {}
+    }
+    // Discovery and reloads go on while the calls in flight finish.
+    let times = control.config().shutdown;
+    tokio::select! {
+        () = control.run() => {}
+        () = shutdown.finish(times.delay.0.unwrap_or_default(), times.timeout.0) => {}
+    }
+    Ok(())
+}
+
+/// Gives each thread a socket for every address.
+fn bind_clients(config: &Config, threads: usize) -> Result<Vec<Vec<Listener>>> {
+    let mut by_thread: Vec<Vec<_>> = (0..threads).map(|_| Vec::new()).collect();
+    for (address, scheme) in config.listeners() {
+        let sockets = server::bind(address, scheme, threads)
+            .map_err(|error| cannot_listen(address, "listen (--listen)", &error))?;
+        by_thread.iter_mut().zip(sockets).for_each(|(thread, socket)| thread.push(socket));
+    }
+    Ok(by_thread)
+}
+
+fn cannot_listen(address: SocketAddr, key: &str, error: &io::Error) -> anyhow::Error {
+    let mend = match error.kind() {
+        io::ErrorKind::AddrInUse => "stop what uses that port, or change",
+        io::ErrorKind::PermissionDenied => {
+            "allow low ports with the sysctl net.ipv4.ip_unprivileged_port_start, or change"
+        }
+        _ => "give an address of this machine in",
+    };
+    anyhow!("cannot listen on {address}: {error}; {mend} {key}")
+}
+
+fn announce(config: &Config, threads: usize, addresses: &[(SocketAddr, Scheme)], admin: SocketAddr) {
+    const NAMED_CLUSTERS: usize = 10;
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        io_threads = threads,
+        clusters = config.clusters.len(),
+        discovery = config.kubernetes.is_some(),
+        "started"
+    );
+    for (address, scheme) in addresses {
+        info!(address = %format_args!("{scheme}://{address}"), "listening");
+    }
+    if let Some((address, scheme)) = addresses.first() {
+        for name in config.clusters.keys().take(NAMED_CLUSTERS) {
+            info!("cluster {name} is at {scheme}://{address}/clusters/{name}/");
+        }
+    }
+    if config.auth.is_none() {
+        info!("there is no auth section, so everyone on this machine may make any call");
+    }
+    info!(address = %format_args!("http://{admin}"), paths = "/metrics /healthz /readyz", "admin listening");
+}

@@ -1,0 +1,108 @@
+//! Asks Kubernetes whose a ServiceAccount token is.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use kube::Api;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::{Denied, Fingerprint, fingerprint};
+use crate::kubernetes;
+use crate::telemetry::Occasional;
+
+/// Also how long a revoked token may go on working.
+const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+const REMEMBERED_TOKENS: usize = 1024;
+const REVIEWS_AT_ONCE: usize = 8;
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Account {
+    pub subject: String,
+    pub groups: Vec<String>,
+}
+
+/// Empty while under way, so that concurrent calls with one token share a review. `None`: not valid.
+type Verdict = Arc<OnceCell<Option<Arc<Account>>>>;
+
+pub struct Reviewer {
+    control_thread: Handle,
+    verdicts: Mutex<HashMap<Fingerprint, (Instant, Verdict)>>,
+    turns: Arc<Semaphore>,
+}
+
+impl Reviewer {
+    pub fn new(control_thread: Handle) -> Self {
+        Self { control_thread, verdicts: Mutex::default(), turns: Arc::new(Semaphore::new(REVIEWS_AT_ONCE)) }
+    }
+
+    pub(super) async fn review(&self, token: &[u8], audience: &str) -> Result<Arc<Account>, Denied> {
+        static WARNING: Occasional = Occasional::new();
+        // Only a JWT goes to Kubernetes, not a mistyped token of another kind.
+        let token =
+            str::from_utf8(token).ok().filter(|token| token.split('.').count() == 3).ok_or(Denied::BadCredentials)?;
+        let verdict = self.verdict_for(fingerprint(format!("{audience} {token}").as_bytes()));
+        let ask = || async {
+            let turn = self.turns.clone().acquire_owned().await?;
+            let (token, audience) = (token.to_owned(), audience.to_owned());
+            let review = self.control_thread.spawn(async move {
+                let _turn = turn;
+                timeout(REVIEW_TIMEOUT, ask_kubernetes(token, audience)).await?
+            });
+            review.await?
+        };
+        match timeout(REVIEW_TIMEOUT, verdict.get_or_try_init(ask)).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(account) => account.clone().ok_or(Denied::BadCredentials),
+            Err(error) => {
+                if WARNING.is_due() {
+                    warn!(error = format!("{error:#}"), "a ServiceAccount token could not be reviewed");
+                }
+                Err(Denied::ReviewUnavailable)
+            }
+        }
+    }
+
+    fn verdict_for(&self, key: Fingerprint) -> Verdict {
+        let mut verdicts = self.verdicts.lock();
+        let is_fresh = |asked: &Instant| asked.elapsed() < REMEMBERED_FOR;
+        if let Some((_, verdict)) = verdicts.get(&key).filter(|(asked, _)| is_fresh(asked)) {
+            return verdict.clone();
+        }
+        if verdicts.len() >= REMEMBERED_TOKENS {
+            // A flood of bad tokens pushes out only its own kind.
+            verdicts.retain(|_, (asked, verdict)| is_fresh(asked) && matches!(verdict.get(), Some(Some(_))));
+        }
+        let verdict = Verdict::default();
+        if verdicts.len() < REMEMBERED_TOKENS {
+            verdicts.insert(key, (Instant::now(), verdict.clone()));
+        }
+        verdict
+    }
+}
+
+async fn ask_kubernetes(token: String, audience: String) -> Result<Option<Arc<Account>>> {
+    let spec = TokenReviewSpec { token: token.into(), audiences: Some(vec![audience.clone()]) };
+    let question = TokenReview { spec, ..TokenReview::default() };
+    let answer = match Api::all(kubernetes::client().await?).create(&Default::default(), &question).await {
+        Ok(answer) => answer.status.unwrap_or_default(),
+        Err(error) if kubernetes::is_refusal(&error) => {
+            return Err(anyhow!(
+                "refused; add the RBAC rule {{apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}}"
+            ));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    // An authenticator that knows nothing of audiences says yes, but without ours.
+    let valid =
+        answer.authenticated == Some(true) && answer.audiences.is_some_and(|audiences| audiences.contains(&audience));
+    Ok(answer.user.filter(|_| valid).and_then(|user| {
+        let subject = format!("serviceaccount:{}", user.username?.strip_prefix("system:serviceaccount:")?);
+        Some(Arc::new(Account { subject, groups: user.groups.unwrap_or_default() }))
+    }))
+}

@@ -1,0 +1,142 @@
+//! Flags, subcommands and exit codes.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::app;
+use crate::config::{self, ClusterUrl, Count, ListenAddress, LogFormat, LogLevel, Source};
+use crate::flink::ClusterName;
+
+const EXAMPLES: &str = "\
+Examples:
+  flink-rest-gateway --cluster orders=http://jm-1:8081 --cluster fraud=jm-2:8081
+  flink-rest-gateway --kubernetes
+  flink-rest-gateway --config gateway.yaml
+  flink-rest-gateway check --config gateway.yaml
+
+Then open http://127.0.0.1:8080/, or:
+  curl http://127.0.0.1:8080/clusters/orders/jobs/overview
+  flink list -m 127.0.0.1:8080
+
+A flag beats its variable, which beats the file.";
+
+/// One address for a whole fleet of Apache Flink clusters
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate the configuration and print each cluster's effective settings
+    Check,
+    /// Print the JSON Schema of the configuration file
+    Schema,
+    /// Print shell completions
+    Completions { shell: Shell },
+}
+
+// Variables' values are hidden from --help, as a mistyped URL may hold a password.
+#[derive(Args)]
+struct Flags {
+    /// The YAML configuration file
+    #[arg(long, short, global = true, env = "FLINK_GATEWAY_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A cluster to serve; repeat a name to list its replicas
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_CLUSTER",
+        hide_env_values = true,
+        value_name = "NAME=URL",
+        value_delimiter = ','
+    )]
+    cluster: Vec<String>,
+    /// Discover clusters in Kubernetes
+    #[arg(long, global = true, env = "FLINK_GATEWAY_KUBERNETES", value_parser = BoolishValueParser::new())]
+    kubernetes: bool,
+    /// Where clients connect [default: 127.0.0.1:8080]
+    #[arg(long, global = true, env = "FLINK_GATEWAY_LISTEN", value_name = "ADDRESS", value_delimiter = ',')]
+    listen: Vec<ListenAddress>,
+    /// Where /metrics, /healthz and /readyz are [default: 127.0.0.1:9081]
+    #[arg(long, global = true, env = "FLINK_GATEWAY_ADMIN_LISTEN", value_name = "ADDRESS")]
+    admin_listen: Option<ListenAddress>,
+    /// Event loops that carry all traffic [default: the cores granted, at most 4]
+    #[arg(long, global = true, env = "FLINK_GATEWAY_IO_THREADS", value_name = "N")]
+    io_threads: Option<Count>,
+    /// The form of log lines [default: text]
+    #[arg(long, global = true, env = "FLINK_GATEWAY_LOG_FORMAT", value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+    /// The least important lines to log [default: info]
+    #[arg(long, global = true, env = "FLINK_GATEWAY_LOG_LEVEL", value_name = "LEVEL")]
+    log_level: Option<LogLevel>,
+    /// Log each request, with a request id
+    #[arg(long, global = true, env = "FLINK_GATEWAY_ACCESS_LOG", value_parser = BoolishValueParser::new())]
+    access_log: bool,
+}
+
+impl Flags {
+    fn into_source(self) -> Source {
+        // Not a clap parser, whose error would repeat the value.
+        let clusters: Result<_, String> = self.cluster.iter().map(|flag| named_url(flag)).collect();
+        let clusters = clusters.unwrap_or_else(|cause| {
+            Cli::command().error(clap::error::ErrorKind::InvalidValue, format!("--cluster: {cause}")).exit()
+        });
+        Source {
+            file: self.config,
+            clusters,
+            listen: self.listen,
+            admin_listen: self.admin_listen,
+            io_threads: self.io_threads,
+            kubernetes: self.kubernetes,
+            log_format: self.log_format,
+            log_level: self.log_level,
+            access_log: self.access_log,
+        }
+    }
+}
+
+fn named_url(flag: &str) -> Result<(ClusterName, ClusterUrl), String> {
+    let (name, url) = flag.split_once('=').ok_or("needs NAME=URL, such as orders=http://jobmanager:8081")?;
+    Ok((name.trim().parse()?, url.parse()?))
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            format!("{error:#}").lines().for_each(|line| eprintln!("error: {line}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { command, flags }: Cli) -> Result<()> {
+    // The control thread. Its one helper looks up the API server's name.
+    let control = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+    let mut output = Vec::new();
+    match command {
+        None => control.block_on(app::serve(flags.into_source()))?,
+        Some(Command::Check) => output = control.block_on(app::check(&flags.into_source()))?.into(),
+        Some(Command::Schema) => output = config::schema().into(),
+        Some(Command::Completions { shell }) => {
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut output)
+        }
+    }
+    control.shutdown_background();
+    match io::stdout().write_all(&output) {
+        // `check | head` is not a failure.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,247 @@
+//! The keys of the file, with their defaults. Doc comments here become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::settings::Layer;
+use super::units::{Span, SpanOrOff};
+use super::{
+    AuthSection, ClusterEntry, Count, HostName, HostTemplate, Identity, ListenAddress, OneOrMany, Scheme, Store, Trust,
+    Tuning,
+};
+use crate::flink::ClusterName;
+
+/// The configuration file of flink-rest-gateway.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// One address or a list. Beyond loopback it needs `auth`.
+    pub listen: OneOrMany<ListenAddress>,
+    /// Serves /metrics, /healthz and /readyz.
+    pub admin_listen: ListenAddress,
+    /// Default: the cores granted to the process, at most 4.
+    pub io_threads: Option<Count>,
+    /// How often this file, and the files it names, are read again.
+    pub reload_interval: Span,
+    /// An origin of its own for every cluster.
+    pub host_template: Option<HostTemplate>,
+    /// The gateway's own host names.
+    pub allowed_hosts: OneOrMany<HostName>,
+    pub clients: Clients,
+    pub shutdown: Shutdown,
+    pub log: Log,
+    /// The weakest layer of cluster settings.
+    pub defaults: Layer,
+    /// Settings for the clusters whose name ends in a dot and this namespace.
+    pub namespaces: BTreeMap<String, Layer>,
+    pub clusters: BTreeMap<ClusterName, ClusterEntry>,
+    /// Turns discovery on.
+    pub kubernetes: Option<Kubernetes>,
+    /// Turns on the name server for the operator's sidecar.
+    pub dns: Option<Dns>,
+    pub fleet: Fleet,
+    /// Serve TLS.
+    pub tls: Option<ServerTls>,
+    /// Absent: loopback only, and every caller is an admin.
+    pub auth: Option<AuthSection>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: OneOrMany(vec![ListenAddress::loopback(8080)]),
+            admin_listen: ListenAddress::loopback(9081),
+            io_threads: None,
+            reload_interval: Span::seconds(5),
+            host_template: None,
+            allowed_hosts: OneOrMany::default(),
+            clients: Clients::default(),
+            shutdown: Shutdown::default(),
+            log: Log::default(),
+            defaults: Layer::default(),
+            namespaces: BTreeMap::new(),
+            clusters: BTreeMap::new(),
+            kubernetes: None,
+            dns: None,
+            fleet: Fleet::default(),
+            tls: None,
+            auth: None,
+        }
+    }
+}
+
+impl Config {
+    /// Every address for clients, and what it serves.
+    pub fn listeners(&self) -> Vec<(SocketAddr, Scheme)> {
+        let beside = self.tls.as_ref().map(|tls| &*tls.listen);
+        let main = if beside.is_some_and(<[_]>::is_empty) { Scheme::Https } else { Scheme::Http };
+        let beside = beside.unwrap_or_default().iter().map(|address| (address.0, Scheme::Https));
+        self.listen.iter().map(|address| (address.0, main)).chain(beside).collect()
+    }
+
+    /// The keys that differ from `running` and are read only at the start.
+    pub fn needing_restart(&self, running: &Self) -> Vec<&'static str> {
+        let watched =
+            |config: &Self| config.kubernetes.clone().map(|section| (section.namespaces, section.label_selector));
+        let changes = [
+            ("listen", self.listeners() != running.listeners()),
+            ("admin_listen", self.admin_listen != running.admin_listen),
+            ("io_threads", self.io_threads != running.io_threads),
+            ("clients", self.clients != running.clients),
+            ("log.format", self.log.format != running.log.format),
+            ("log.level", self.log.level != running.log.level),
+            ("kubernetes", watched(self) != watched(running)),
+            ("dns", self.dns != running.dns),
+        ];
+        changes.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Clients {
+    /// Open client connections; further ones get 503.
+    pub max_connections: Count,
+    /// For the TLS handshake, and for a request's head.
+    pub head_timeout: Span,
+    /// Between requests on one connection.
+    pub idle_timeout: Span,
+    /// Silence while a client sends or reads a body.
+    pub stall_timeout: Span,
+}
+
+impl Default for Clients {
+    fn default() -> Self {
+        Self {
+            max_connections: Count(16_384),
+            head_timeout: Span::seconds(10),
+            idle_timeout: Span::seconds(75),
+            stall_timeout: Span::seconds(60),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shutdown {
+    /// After SIGTERM, how long to keep accepting while unready.
+    pub delay: SpanOrOff,
+    /// After that, how long calls in flight may take.
+    pub timeout: Span,
+}
+
+impl Default for Shutdown {
+    fn default() -> Self {
+        // Kubernetes kills after 30 s by default, and the last answers must be out by then.
+        Self { delay: SpanOrOff(None), timeout: Span::seconds(25) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+    /// One line for each request.
+    pub access: bool,
+    /// Keep or make an x-request-id. Default: as `access`.
+    pub request_ids: Option<bool>,
+    /// One line for each inspect, control or deploy call, and each refusal.
+    pub audit: bool,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { format: LogFormat::Text, level: LogLevel::Info, access: false, request_ids: None, audit: true }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    /// The namespaces to watch. Empty: all.
+    pub namespaces: OneOrMany<HostName>,
+    /// A selector that Services must match as well.
+    pub label_selector: Option<String>,
+    /// The highest values that an annotation may ask for. Default: those that the file gives the cluster.
+    pub annotation_limits: Tuning,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Dns {
+    pub listen: ListenAddress,
+    /// The first search domain of the operator's pod.
+    pub suffix: HostName,
+}
+
+impl Default for Dns {
+    fn default() -> Self {
+        let suffix = "flink-gateway.internal".parse().expect("a valid host name");
+        Self { listen: ListenAddress::loopback(53), suffix }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fleet {
+    /// How often each cluster's jobs are listed; `off` lists them only on demand.
+    pub poll_interval: SpanOrOff,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self { poll_interval: SpanOrOff(Some(Duration::from_secs(10))) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerTls {
+    /// TLS addresses beside a plain `listen`. Without it, `listen` itself serves TLS.
+    pub listen: OneOrMany<ListenAddress>,
+    /// The PEM certificate chain.
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub keystore: Option<Store>,
+    /// Ask for client certificates, and trust these PEM certificates.
+    pub client_ca_file: Option<PathBuf>,
+    pub client_truststore: Option<Store>,
+}
+
+impl ServerTls {
+    pub fn identity(&self) -> Result<Identity, &'static str> {
+        Identity::of(&self.cert_file, &self.key_file, &self.keystore)?
+            .ok_or("needs cert_file and key_file, or a keystore")
+    }
+
+    pub fn client_trust(&self) -> Result<Option<Trust>, &'static str> {
+        Trust::of(&self.client_ca_file, &self.client_truststore)
+    }
+
+    pub fn asks_for_certificates(&self) -> bool {
+        self.client_ca_file.is_some() || self.client_truststore.is_some()
+    }
+}

@@ -1,0 +1,43 @@
+//! Reads the files of one configuration, and tells later whether any of them has changed.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// Content is compared, not times: a mounted ConfigMap changes by a swap of symlinks.
+#[derive(Default, PartialEq)]
+pub struct Files {
+    folder: PathBuf,
+    seen: BTreeMap<PathBuf, Option<Vec<u8>>>,
+}
+
+impl Files {
+    pub(super) fn start_at(&mut self, folder: &Path) {
+        self.folder = folder.into();
+    }
+
+    pub fn bytes(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        let path = self.folder.join(path);
+        let content = fs::read(&path);
+        self.seen.insert(path, content.as_ref().ok().cloned());
+        content
+    }
+
+    pub fn text(&mut self, path: &Path) -> io::Result<String> {
+        let text = String::from_utf8(self.bytes(path)?).map_err(io::Error::other)?;
+        Ok(text.trim_start_matches('\u{feff}').into())
+    }
+
+    /// A token or password, without the line end that editors and `echo` add.
+    pub fn secret(&mut self, path: &Path) -> Result<String, String> {
+        // The message leaves the path out: people paste the secret itself in its place.
+        match self.text(path) {
+            Ok(text) => Ok(text.trim_end_matches(['\r', '\n']).into()),
+            Err(error) => Err(format!("cannot be read: {error}; it takes the path of a file")),
+        }
+    }
+
+    pub fn have_changed(&self) -> bool {
+        self.seen.iter().any(|(path, content)| fs::read(path).ok() != *content)
+    }
+}

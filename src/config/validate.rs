@@ -1,0 +1,122 @@
+//! The checks that involve more than one key.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{AuthSection, Config, Problems};
+use crate::flink::ClusterName;
+
+const MOST_IO_THREADS: usize = 256;
+
+pub(super) fn check(config: &Config, problems: &mut Problems) {
+    // After an earlier problem, what is missing may only have been unreadable.
+    let read_whole = problems.is_empty();
+    if read_whole && config.clusters.is_empty() && config.kubernetes.is_none() {
+        problems.add(&[], "no cluster is named and discovery is off; add --cluster NAME=URL or --kubernetes, or a `clusters` or `kubernetes` section");
+    }
+    if config.io_threads.is_some_and(|count| count.0 > MOST_IO_THREADS) {
+        problems.add(&["io_threads"], format!("is at most {MOST_IO_THREADS}"));
+    }
+    listeners(config, problems);
+    clusters(config, problems);
+    layers(config, problems);
+    if let Some(section) = &config.auth {
+        auth(config, section, problems);
+    }
+}
+
+fn listeners(config: &Config, problems: &mut Problems) {
+    let listeners = config.listeners();
+    if listeners.is_empty() {
+        problems.add(&["listen"], "needs an address");
+    }
+    let mut taken = HashSet::from([config.admin_listen.0]);
+    for (address, _) in listeners {
+        if address.port() != 0 && !taken.insert(address) {
+            problems.add(&["listen"], format!("{address} is used twice; give each listener its own port"));
+        }
+        if !address.ip().is_loopback() && config.auth.is_none() && !problems.has_under(&["auth"]) {
+            problems.add(
+                &["listen"],
+                format!(
+                    "{address} is beyond loopback, and Flink's API runs any code it is sent; say who may call it \
+                 with an `auth` section in the file, such as `auth: {{anonymous: viewer}}`"
+                ),
+            );
+        }
+    }
+}
+
+fn clusters(config: &Config, problems: &mut Problems) {
+    let mut owners: HashMap<_, _> = config.allowed_hosts.iter().map(|host| (host, "allowed_hosts")).collect();
+    for (name, entry) in &config.clusters {
+        let name = name.as_str();
+        let url_key = ["clusters", name, "url"];
+        match entry.url.split_first() {
+            None if problems.has_under(&url_key) => {}
+            None => problems.add(&["clusters", name], "needs a `url`, such as http://jobmanager:8081"),
+            Some((first, rest)) => {
+                if rest.iter().any(|url| url.scheme != first.scheme || url.prefix != first.prefix) {
+                    problems.add(&url_key, "replicas need the same scheme and path prefix");
+                }
+                if first.scheme.zip(entry.scheme).is_some_and(|(written, set)| written != set) {
+                    problems.add(&["clusters", name, "scheme"], "differs from the URL's; keep one of them");
+                }
+            }
+        }
+        for host in entry.hosts.iter() {
+            if let Some(owner) = owners.insert(host, name).filter(|owner| *owner != name) {
+                problems.add(&["clusters", name, "hosts"], format!("{} already belongs to {owner}", host.as_str()));
+            }
+        }
+    }
+}
+
+fn layers(config: &Config, problems: &mut Problems) {
+    let namespaces = config.namespaces.iter().map(|(name, layer)| (vec!["namespaces", name, "tls"], &layer.tls));
+    let clusters = config.clusters.iter().map(|(name, entry)| (vec!["clusters", name.as_str(), "tls"], &entry.tls));
+    for (key, tls) in [(vec!["defaults", "tls"], &config.defaults.tls)].into_iter().chain(namespaces).chain(clusters) {
+        if let Err(message) = tls.files() {
+            problems.add(&key, message);
+        }
+    }
+    for name in config.namespaces.keys().filter(|name| name.contains('.') || !ClusterName::is_valid(name)) {
+        problems.add(&["namespaces", name], "a namespace has lowercase letters, digits and '-', and no wildcard");
+    }
+}
+
+fn auth(config: &Config, section: &AuthSection, problems: &mut Problems) {
+    let read_whole = !problems.has_under(&["auth"]);
+    if read_whole && section.anonymous.is_none() && section.grants.is_empty() {
+        problems.add(&["auth"], "lets nobody in; add `grants`, or `anonymous: viewer`");
+    }
+    let mut names = HashSet::new();
+    for (index, token) in section.tokens.iter().enumerate() {
+        if token.name.is_empty() || token.name.contains(char::is_control) || !names.insert(token.name.as_str()) {
+            problems.add(&["auth", "tokens", &index.to_string(), "name"], "each token needs a name of its own");
+        }
+    }
+    let asks_for_certificates = config.tls.as_ref().is_some_and(|tls| tls.asks_for_certificates());
+    for (index, grant) in section.grants.iter().enumerate() {
+        let index = index.to_string();
+        let wrong_subject = match grant.subject.split_once(':') {
+            None if grant.subject == "anonymous" => None,
+            Some(("token", name)) if read_whole && !name.contains('*') && !names.contains(name) => {
+                Some("names no token in auth.tokens")
+            }
+            Some(("cert", _)) if !asks_for_certificates => Some("needs tls.client_ca_file or tls.client_truststore"),
+            Some(("serviceaccount", _)) if section.service_accounts.is_none() => {
+                Some("needs an auth.service_accounts section")
+            }
+            Some(("token" | "cert" | "serviceaccount" | "group", name)) if !name.is_empty() => None,
+            _ => Some("is token:NAME, cert:COMMON_NAME, serviceaccount:NAMESPACE:NAME, group:NAME or anonymous"),
+        };
+        if let Some(message) = wrong_subject {
+            problems.add(&["auth", "grants", &index, "subject"], message);
+        }
+        let can_match = |pattern: &String| ClusterName::is_valid(&pattern.replace('*', "x"));
+        if grant.clusters.is_empty() || !grant.clusters.iter().all(can_match) {
+            problems
+                .add(&["auth", "grants", &index, "clusters"], "needs cluster names in lowercase, with * as a wildcard");
+        }
+    }
+}

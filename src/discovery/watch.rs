@@ -1,0 +1,166 @@
+//! One watch, which keeps only the little that the gateway needs of each object.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use k8s_openapi::NamespaceResourceScope;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tracing::{info, warn};
+
+use crate::kubernetes;
+
+/// Pages are parsed whole, so small ones keep the peak of memory low.
+const PAGE: u32 = 250;
+
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub client: Client,
+    pub namespace: Option<String>,
+    pub selector: String,
+    pub changed: Arc<Notify>,
+    pub failing: IntGauge,
+}
+
+type Items<T> = BTreeMap<(Option<String>, String), Arc<T>>;
+
+/// Empty until the first list has arrived.
+pub(super) struct Watch<T>(Arc<Mutex<Option<Items<T>>>>);
+
+impl<T: Send + Sync + 'static> Watch<T> {
+    pub fn start<K>(scope: Scope, keep: fn(&K) -> Option<T>) -> Self
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + DeserializeOwned
+            + Debug
+            + Send
+            + 'static,
+    {
+        let items = Arc::new(Mutex::new(None::<Items<T>>));
+        let this = Self(items.clone());
+        tokio::spawn(async move {
+            let api: Api<K> = match &scope.namespace {
+                Some(namespace) => Api::namespaced(scope.client.clone(), namespace),
+                None => Api::all(scope.client.clone()),
+            };
+            let mut events =
+                pin!(watcher::watcher(api, watcher::Config::default().labels(&scope.selector).page_size(PAGE)));
+            let key = |object: &K| (object.namespace(), object.name_any());
+            // A new list replaces the old only when it is whole, which also applies missed deletions.
+            let mut listing = Items::new();
+            let mut health = Health::of::<K>(&scope);
+            loop {
+                let event = match health.next(events.next()).await {
+                    Some(Ok(event)) => event,
+                    Some(Err(error)) => {
+                        health.failed(&error).await;
+                        continue;
+                    }
+                    None => return,
+                };
+                match event {
+                    Event::Init => {
+                        listing.clear();
+                        continue;
+                    }
+                    Event::InitApply(object) => {
+                        listing.extend(keep(&object).map(|kept| (key(&object), Arc::new(kept))));
+                        continue;
+                    }
+                    Event::InitDone => *items.lock() = Some(std::mem::take(&mut listing)),
+                    Event::Apply(object) => {
+                        let mut items = items.lock();
+                        let items = items.get_or_insert_default();
+                        items.remove(&key(&object));
+                        items.extend(keep(&object).map(|kept| (key(&object), Arc::new(kept))));
+                    }
+                    Event::Delete(object) => drop(items.lock().get_or_insert_default().remove(&key(&object))),
+                }
+                scope.changed.notify_one();
+            }
+        });
+        this
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    pub fn items(&self) -> Vec<Arc<T>> {
+        self.0.lock().iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+}
+
+/// Logs a watch's failure once for each cause, and paces its retries.
+struct Health {
+    name: String,
+    rule: String,
+    failing: IntGauge,
+    cause: Option<String>,
+    failures: u32,
+}
+
+impl Health {
+    /// A watch that has run this long with no error is taken to work: a quiet one gives no other sign.
+    const SETTLED: Duration = Duration::from_secs(5);
+    const PAUSE: Duration = Duration::from_millis(250);
+
+    fn of<K: Resource<DynamicType = ()>>(scope: &Scope) -> Self {
+        let (group, plural) = (K::group(&()), K::plural(&()));
+        let place =
+            scope.namespace.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
+        Self {
+            name: format!("{plural} in {place} with labels {}", scope.selector),
+            rule: format!("{{apiGroups: ['{group}'], resources: [{plural}], verbs: [list, watch]}} for {place}"),
+            failing: scope.failing.clone(),
+            cause: None,
+            failures: 0,
+        }
+    }
+
+    async fn next<E>(&mut self, event: impl Future<Output = E>) -> E {
+        let mut event = pin!(event);
+        if self.failures > 0 {
+            if let Ok(event) = tokio::time::timeout(Self::SETTLED, &mut event).await {
+                return event;
+            }
+            self.failures = 0;
+            if self.cause.take().is_some() {
+                self.failing.dec();
+                info!(watch = self.name, "a Kubernetes watch works again");
+            }
+        }
+        event.await
+    }
+
+    async fn failed(&mut self, error: &watcher::Error) {
+        use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+        let cause = match error {
+            // The watch was too old to resume; a new list follows.
+            WatchError(status) if status.code == 410 => None,
+            InitialListFailed(error) | WatchStartFailed(error) if kubernetes::is_refusal(error) => Some(self.refusal()),
+            WatchError(status) if status.code == 403 => Some(self.refusal()),
+            other => Some(other.to_string()),
+        };
+        if cause.is_some() && cause != self.cause {
+            self.failing.add(self.cause.is_none().into());
+            warn!(watch = self.name, error = cause, "a Kubernetes watch is failing; known clusters are still served");
+            self.cause = cause;
+        }
+        self.failures += 1;
+        tokio::time::sleep(Self::PAUSE.mul_f64(f64::from(self.failures.min(8)) * (1.0 + fastrand::f64() / 2.0))).await;
+    }
+
+    fn refusal(&self) -> String {
+        format!("refused; add the RBAC rule {}", self.rule)
+    }
+}

@@ -1,0 +1,109 @@
+//! Finds the cluster that has an id, and never guesses.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Fleet, Health, LOOK_TIMEOUT, wait_for};
+use crate::flink::{ClusterName, Subject};
+
+/// How long a read waits for clusters that were just changed, one of which may hang.
+const CATCH_UP: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Miss {
+    /// Every cluster answered without it.
+    Nowhere,
+    /// These clusters did not answer.
+    Unsure(Vec<ClusterName>),
+    Ambiguous(Vec<ClusterName>),
+}
+
+impl Fleet {
+    /// A harmless read trusts the index; a change, or a miss, looks again first.
+    pub async fn locate(
+        &self,
+        subject: Subject,
+        harmless: bool,
+        visible: impl Fn(&str) -> bool + Copy,
+    ) -> Result<ClusterName, Miss> {
+        let is_application = matches!(subject, Subject::Application(_));
+        // Applications are not kept up to date unless someone has been asking.
+        let indexed = !is_application
+            || self
+                .applications_asked
+                .lock()
+                .replace(Instant::now())
+                .is_some_and(|last| last.elapsed() < LOOK_TIMEOUT * 20);
+        if harmless && indexed && self.interval.read().is_some() {
+            if self.any_changed.load(Relaxed) {
+                Box::pin(self.catch_up(visible)).await;
+            }
+            if let Ok((cluster, _)) = self.choose(subject, visible) {
+                return Ok(cluster);
+            }
+        }
+        Box::pin(self.look_for(subject, visible)).await
+    }
+
+    async fn catch_up(&self, visible: impl Fn(&str) -> bool) {
+        let changed = self.changed.lock().clone();
+        let members: Vec<_> = {
+            let all = self.members.read();
+            changed.iter().filter(|name| visible(name.as_str())).filter_map(|name| all.get(name).cloned()).collect()
+        };
+        let now = Instant::now();
+        let looks: Vec<_> = members.iter().filter_map(|member| Some((member, member.touched()?))).collect();
+        looks.iter().for_each(|(member, since)| member.ask(*since));
+        wait_for(
+            looks.into_iter().filter(|(member, _)| member.status().health() == Health::Up).collect(),
+            now + CATCH_UP,
+        )
+        .await;
+    }
+
+    async fn look_for(&self, subject: Subject, visible: impl Fn(&str) -> bool + Copy) -> Result<ClusterName, Miss> {
+        let (members, now) = (self.members(visible), Instant::now());
+        members.iter().for_each(|member| member.ask(now));
+        let (down, others): (Vec<_>, Vec<_>) = members
+            .iter()
+            .map(|member| (member, now))
+            .partition(|(member, _)| member.status().health() == Health::Down);
+
+        // Clusters that were down may hang, so they are waited for only if the others have no live copy.
+        wait_for(others, now + LOOK_TIMEOUT).await;
+        if let Ok((cluster, true)) = self.choose(subject, visible) {
+            return Ok(cluster);
+        }
+        wait_for(down, now + LOOK_TIMEOUT).await;
+
+        let silent = members.iter().filter(|member| {
+            let status = member.status();
+            let listed = status.has_applications || matches!(subject, Subject::Job(_));
+            !(status.began_since(now) && status.health() == Health::Up && listed)
+        });
+        let silent: Vec<_> = silent.map(|member| member.name.clone()).collect();
+        match self.choose(subject, visible) {
+            Err(Miss::Nowhere) if !silent.is_empty() => Err(Miss::Unsure(silent)),
+            chosen => chosen.map(|(cluster, _)| cluster),
+        }
+    }
+
+    /// The only copy, or the only live one, and whether it is live.
+    fn choose(&self, subject: Subject, visible: impl Fn(&str) -> bool) -> Result<(ClusterName, bool), Miss> {
+        let index = self.index.read();
+        let copies = || index.copies(subject).iter().filter(|copy| visible(copy.cluster.as_str()));
+        let any_live = copies().any(|copy| copy.live);
+        let mut candidates = copies().filter(|copy| copy.live == any_live);
+        match (candidates.next(), candidates.next()) {
+            (None, _) => Err(Miss::Nowhere),
+            (Some(only), None) => Ok((only.cluster.clone(), only.live)),
+            _ => {
+                let mut clusters: Vec<_> = copies().map(|copy| copy.cluster.clone()).collect();
+                clusters.sort();
+                Err(Miss::Ambiguous(clusters))
+            }
+        }
+    }
+}

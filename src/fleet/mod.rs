@@ -1,0 +1,137 @@
+//! What runs where: each cluster's last job list, and an index over them.
+
+mod index;
+mod locate;
+mod member;
+mod poll;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::time::{Instant, timeout_at};
+
+use index::Index;
+pub use locate::Miss;
+use member::Member;
+pub use member::{Health, Status};
+
+use crate::flink::{ClusterName, Operation};
+use crate::registry::Registry;
+
+/// How long a request waits for clusters to answer a look.
+const LOOK_TIMEOUT: Duration = Duration::from_secs(3);
+/// However many requests ask, a cluster is polled at most this often, unless it was changed.
+const LOOK_GAP: Duration = Duration::from_secs(1);
+/// Flink answers a cancel before it has happened, so a changed cluster is watched for this long.
+const SETTLING: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Fleet {
+    members: RwLock<BTreeMap<ClusterName, Arc<Member>>>,
+    index: RwLock<Index>,
+    interval: RwLock<Option<Duration>>,
+    /// Changed through the gateway and not polled since; `any_changed` saves lookups the lock.
+    changed: Mutex<BTreeSet<ClusterName>>,
+    any_changed: AtomicBool,
+    applications_asked: Mutex<Option<Instant>>,
+}
+
+impl Fleet {
+    /// Follows the registry. Call this on the control thread, where the polls then run.
+    pub fn follow(self: &Arc<Self>, registry: &Registry, interval: Option<Duration>) {
+        // New clusters are first polled soon, but not all at once.
+        const FIRST_POLLS_APART: Duration = Duration::from_millis(2);
+        let new_interval = std::mem::replace(&mut *self.interval.write(), interval) != interval;
+        let mut members = self.members.write();
+        members.retain(|name, member| {
+            let stays = registry.get(name.as_str()).is_some();
+            if !stays {
+                member.retire();
+                self.index.write().replace(name, &member.status(), &Status::default());
+                self.set_changed(name, false);
+            }
+            stays
+        });
+        let mut first_poll = Instant::now();
+        for cluster in registry.clusters() {
+            match members.get(&cluster.spec.name) {
+                Some(member) => member.update(cluster, interval.is_some(), new_interval),
+                None => {
+                    let member = Member::new(cluster.clone());
+                    member.run_as(tokio::spawn(poll::run(self.clone(), member.clone(), first_poll)).abort_handle());
+                    members.insert(cluster.spec.name.clone(), member);
+                    first_poll += FIRST_POLLS_APART;
+                }
+            }
+        }
+    }
+
+    /// Call when an operation has ended, however it ended, so that the next list shows its effect.
+    pub fn note(&self, cluster: &ClusterName, operation: Operation) {
+        // A stop or savepoint ends while its client asks for the trigger's status.
+        let changes =
+            !operation.is_harmless() && operation != Operation::Heartbeat || operation == Operation::TriggerStatus;
+        if changes && let Some(member) = self.members.read().get(cluster) {
+            member.touch();
+            self.set_changed(cluster, true);
+        }
+    }
+
+    fn set_changed(&self, cluster: &ClusterName, is_changed: bool) {
+        let mut changed = self.changed.lock();
+        if is_changed {
+            changed.insert(cluster.clone())
+        } else {
+            changed.remove(cluster)
+        };
+        self.any_changed.store(!changed.is_empty(), Relaxed);
+    }
+
+    fn members(&self, wanted: impl Fn(&str) -> bool) -> Vec<Arc<Member>> {
+        self.members.read().values().filter(|member| wanted(member.name.as_str())).cloned().collect()
+    }
+
+    /// The clusters in order of name, as they are known now.
+    pub fn statuses(&self) -> Vec<(ClusterName, Arc<Status>)> {
+        self.members(|_| true).iter().map(|member| (member.name.clone(), member.status())).collect()
+    }
+
+    /// The wanted clusters in order of name, after a look at those that may be out of date.
+    pub async fn view(&self, wanted: impl Fn(&str) -> bool) -> Vec<(ClusterName, Arc<Status>)> {
+        let (members, now) = (self.members(wanted), Instant::now());
+        let polling = self.interval.read().is_some();
+        let recently = now.checked_sub(LOOK_GAP).unwrap_or(now);
+        let mut looks = Vec::new();
+        for member in &members {
+            let touched = member.touched().filter(|touched| now < *touched + SETTLING);
+            let since = match (touched, member.status().health()) {
+                (Some(touched), _) => touched.max(recently),
+                _ if !polling => recently,
+                (None, Health::Unknown) => member.joined,
+                (None, _) => continue,
+            };
+            // A cluster that is known to hang does not hold up a list, unless a change has gone to it since.
+            let worth_waiting = !polling
+                || member.status().health() != Health::Down
+                || !member.status().began_since(touched.unwrap_or(since));
+            member.ask(since);
+            looks.extend(worth_waiting.then_some((member, since)));
+        }
+        wait_for(looks, now + LOOK_TIMEOUT).await;
+        members.iter().map(|member| (member.name.clone(), member.status())).collect()
+    }
+}
+
+/// Waits until each member has finished a poll that began at or after its time, or for the deadline.
+async fn wait_for<'a>(looks: Vec<(&'a Arc<Member>, Instant)>, deadline: Instant) {
+    let all = async {
+        for (member, since) in looks {
+            member.polled_since(since).await;
+        }
+    };
+    let _ = timeout_at(deadline, all).await;
+}

@@ -1,0 +1,120 @@
+//! One task for each cluster, so that one that hangs delays no other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
+use tracing::{info, warn};
+
+use super::member::{Health, Member, Status};
+use super::{Fleet, LOOK_GAP};
+use crate::flink::wire::{ApplicationList, JobList};
+use crate::registry::Cluster;
+
+const POLL_TIMEOUT: Duration = Duration::from_secs(5);
+const LARGEST_LIST: usize = 8 * 1024 * 1024;
+/// Applications cost a call more, so they are listed only while someone asks for them.
+const APPLICATIONS_WANTED_FOR: Duration = Duration::from_secs(600);
+
+pub(super) async fn run(fleet: Arc<Fleet>, member: Arc<Member>, first: Instant) {
+    let mut planned = first;
+    let mut last_planned = None::<Instant>;
+    loop {
+        let (interval, demand, began) = (*fleet.interval.read(), member.demand(), member.status().began);
+        if let Some(interval) = interval {
+            planned = planned.min(Instant::now() + interval);
+        }
+        let asked = demand.asked.filter(|asked| began < Some(*asked)).map(|asked| match began {
+            Some(began) if demand.touched <= Some(began) => began + LOOK_GAP,
+            _ => asked,
+        });
+        let Some(due) = [interval.map(|_| planned), asked].into_iter().flatten().min() else {
+            member.replan.notified().await;
+            continue;
+        };
+        if due > Instant::now() && timeout_at(due, member.replan.notified()).await.is_ok() {
+            continue;
+        }
+
+        let now = Instant::now();
+        let routine = interval.filter(|_| planned <= now);
+        if let Some(interval) = routine {
+            // The second poll comes at a random point, which spreads the fleet over the interval.
+            let pause = if last_planned.is_some() { interval } else { interval.mul_f64(fastrand::f64()) };
+            last_planned = Some(planned);
+            planned = now + pause;
+        }
+        // A look for a job needs only the list; slots and version follow the routine and changes.
+        let with_overview =
+            routine.is_some() || interval.is_none() || demand.touched > began || member.status().health() != Health::Up;
+        Box::pin(poll(&fleet, &member, with_overview)).await;
+    }
+}
+
+async fn poll(fleet: &Fleet, member: &Member, with_overview: bool) {
+    let (began, cluster, before) = (Instant::now(), member.cluster.load_full(), member.status());
+    let with_applications =
+        fleet.applications_asked.lock().is_some_and(|asked| asked.elapsed() < APPLICATIONS_WANTED_FOR);
+    let mut status = Status { began: Some(began), error: None, has_applications: false, ..Status::clone(&before) };
+
+    match fetch::<JobList>(&cluster, "/jobs/overview")
+        .await
+        .and_then(|list| list.ok_or_else(|| not_flink(StatusCode::NOT_FOUND)))
+    {
+        Ok(list) => {
+            status.jobs = list.jobs.into();
+            status.answered = Some(Instant::now());
+            if with_overview && let Ok(Some(overview)) = fetch(&cluster, "/overview").await {
+                status.overview = overview;
+            }
+            // Before 2.3 there is no such route, and so there are no applications.
+            if with_applications && let Ok(list) = fetch::<ApplicationList>(&cluster, "/applications/overview").await {
+                status.applications = list.map(|list| list.applications).unwrap_or_default().into();
+                status.has_applications = true;
+            }
+        }
+        Err(error) => status.error = Some(error),
+    }
+
+    match (before.health(), &status.error) {
+        (Health::Down, None) => info!(cluster = %member.name, "a cluster answers again"),
+        (Health::Up | Health::Unknown, Some(error)) => {
+            warn!(cluster = %member.name, error, "a cluster does not answer")
+        }
+        _ => {}
+    }
+    fleet.index.write().replace(&member.name, &before, &status);
+    member.publish(status);
+    if member.touched().is_some() {
+        // Cleared first and then set again, so that a change noted meanwhile is not lost.
+        fleet.set_changed(&member.name, false);
+        if member.touched() > Some(began) {
+            fleet.set_changed(&member.name, true);
+        }
+    }
+}
+
+/// `None` if the cluster has no such route. Errors never repeat the cluster's own text.
+async fn fetch<T: DeserializeOwned>(cluster: &Cluster, path: &str) -> Result<Option<T>, String> {
+    let target = format!("{}{path}", cluster.spec.destination.prefix);
+    let answer = cluster.upstream.fetch(&target, &cluster.spec.settings.limits, LARGEST_LIST, POLL_TIMEOUT).await;
+    match answer.map_err(|failure| failure.to_string())? {
+        (StatusCode::OK, body) => {
+            serde_json::from_slice(&body).map_err(|_| "its answer is not a Flink job list; check its URL".into())
+        }
+        (StatusCode::NOT_FOUND, _) => Ok(None),
+        (status, _) => Err(not_flink(status)),
+    }
+}
+
+fn not_flink(status: StatusCode) -> String {
+    match status {
+        StatusCode::MOVED_PERMANENTLY => {
+            "it redirects, as Flink does on a TLS port; use https:// for this cluster".into()
+        }
+        StatusCode::SERVICE_UNAVAILABLE => "it answered 503, as Flink does while it elects a leader".into(),
+        other => format!("it answered {} when asked for its jobs; check its URL and its log", other.as_u16()),
+    }
+}

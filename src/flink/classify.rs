@@ -1,0 +1,132 @@
+//! Reads a path as Flink's router does, so that both see the same operation.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use http::Method;
+use matchit::Router;
+use percent_encoding::percent_decode_str;
+
+use super::routes::ROUTES;
+use super::{JobId, Operation};
+
+/// What a call does, and to what.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Meaning {
+    pub operation: Operation,
+    pub subject: Option<Subject>,
+    /// The uploaded jar that it names.
+    pub jar: Option<Box<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Job(JobId),
+    Application(JobId),
+}
+
+impl Subject {
+    pub fn id(self) -> JobId {
+        match self {
+            Self::Job(id) | Self::Application(id) => id,
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Job(_) => "job",
+            Self::Application(_) => "application",
+        }
+    }
+}
+
+/// One router for each method, as in Flink: `PATCH /jobs/overview` is a cancel with a bad id.
+static ROUTERS: LazyLock<Vec<(&str, Router<Operation>)>> = LazyLock::new(|| {
+    let router_for = |method: &'static str| {
+        let mut router = Router::new();
+        for &(_, path, operation) in ROUTES.iter().filter(|route| route.0 == method) {
+            router.insert(path, operation).expect("routes are distinct");
+        }
+        (method, router)
+    };
+    ["GET", "POST", "PATCH", "PUT", "DELETE"].map(router_for).into()
+});
+
+/// Any doubt gives `Unknown`, which needs the highest role and is never repeated.
+pub fn classify(method: &Method, path: &str) -> Meaning {
+    let mut meaning = Meaning { operation: Operation::Unknown, subject: None, jar: None };
+    let Some(path) = as_flink_reads(path) else {
+        return meaning;
+    };
+    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+    let api = path.strip_prefix("/v1").filter(|rest| rest.starts_with('/')).unwrap_or(&path);
+
+    let router = ROUTERS.iter().find(|(known, _)| *known == method);
+    if let Some(found) = router.and_then(|(_, router)| router.at(api).ok()) {
+        meaning.operation = *found.value;
+        meaning.jar = found.params.get("jar").map(Box::from);
+    } else if method == "GET" && is_ui_file(&path) {
+        meaning.operation = Operation::UiFile;
+    }
+
+    let id_after = |prefix| JobId::parse(api.strip_prefix(prefix)?.split('/').next()?);
+    meaning.subject =
+        id_after("/jobs/").map(Subject::Job).or_else(|| id_after("/applications/").map(Subject::Application));
+    meaning
+}
+
+fn is_ui_file(path: &str) -> bool {
+    let at_top = path.rfind('/') == Some(0);
+    let extension = path.rsplit_once('.').map(|(_, extension)| extension);
+    path == "/"
+        || path.starts_with("/assets/")
+        || at_top && matches!(extension, Some("html" | "js" | "css" | "txt" | "ico"))
+}
+
+/// Flink decodes the path, cuts it at `?`, trims slashes, splits it, and decodes each segment again.
+/// Gives `None` for a spelling that a server on the way could read differently.
+fn as_flink_reads(path: &str) -> Option<Cow<'_, str>> {
+    if is_plain(path) {
+        return Some(path.into());
+    }
+    let once = percent_decode_str(path).decode_utf8().ok()?;
+    let once = once.split('?').next()?.trim_matches('/');
+    let mut read = String::with_capacity(once.len() + 1);
+    for segment in once.split('/') {
+        let segment = percent_decode_str(segment).decode_utf8().ok()?;
+        let odd = |c: char| c.is_control() || matches!(c, '/' | '\\' | '%' | '#' | '?' | ';');
+        let empty = segment.is_empty() && !once.is_empty();
+        if empty || segment == "." || segment == ".." || segment.contains(odd) {
+            return None;
+        }
+        read.push('/');
+        read.push_str(&segment);
+    }
+    Some(read.into())
+}
+
+/// The common case: nothing to decode, trim or doubt.
+fn is_plain(path: &str) -> bool {
+    let bytes = path.as_bytes();
+    let plain_byte = |b: u8| b.is_ascii_alphanumeric() | (b.wrapping_sub(b'-') < 3) | (b == b'_');
+    let plain_pair = |(&a, &b): (&u8, &u8)| plain_byte(b) & !((a == b'/') & ((b == b'/') | (b == b'.')));
+    // No early exit, so that the compiler can vectorise the loop.
+    path.starts_with('/')
+        && !path.ends_with('/')
+        && bytes.iter().zip(&bytes[1..]).fold(true, |plain, pair| plain & plain_pair(pair))
+}
+
+/// Whether a server that resolves `..`, after any amount of decoding, would climb out of a prefix.
+pub fn has_dot_segment(path: &str) -> bool {
+    // Each round shortens a real chain of proxies; deeper nesting is refused outright.
+    const DECODINGS: usize = 4;
+    let mut path = path.to_owned();
+    for _ in 0..DECODINGS {
+        let decoded = percent_decode_str(&path).decode_utf8_lossy().into_owned();
+        if decoded == path {
+            return path.split(['/', '\\', ';', '?', '#']).any(|segment| segment == "..");
+        }
+        path = decoded;
+    }
+    true
+}

@@ -1,0 +1,11 @@
+//! What the gateway knows about Flink: ids, the meaning of each call, and wire shapes. No IO.
+
+mod classify;
+mod ids;
+mod operation;
+mod routes;
+pub mod wire;
+
+pub use classify::{Meaning, Subject, classify, has_dot_segment};
+pub use ids::{ClusterName, JobId};
+pub use operation::{Class, Operation};

@@ -1,0 +1,104 @@
+//! What a call does. This drives permissions, timeouts, repeats, audit and the metric label.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// State, metrics, checkpoints and the UI's files.
+    Read,
+    /// Configuration, logs and dumps, which may show secrets.
+    Inspect,
+    /// Acts on a job that is already there.
+    Control,
+    /// Runs code or deletes something.
+    Deploy,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Inspect => "inspect",
+            Self::Control => "control",
+            Self::Deploy => "deploy",
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Effect {
+    Harmless,
+    Changes,
+}
+
+#[derive(PartialEq)]
+enum Pace {
+    Short,
+    Long,
+}
+
+macro_rules! operations {
+    ($($variant:ident $name:literal $class:ident $effect:ident $pace:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Operation { $($variant,)* }
+
+        impl Operation {
+            pub const COUNT: usize = [$($name,)*].len();
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn class(self) -> Class {
+                match self { $(Self::$variant => Class::$class,)* }
+            }
+
+            /// Whether sending it twice is the same as sending it once.
+            pub fn is_harmless(self) -> bool {
+                Effect::Harmless == match self { $(Self::$variant => Effect::$effect,)* }
+            }
+
+            /// Whether it may hold a connection for minutes.
+            pub fn is_long(self) -> bool {
+                Pace::Long == match self { $(Self::$variant => Pace::$pace,)* }
+            }
+        }
+    };
+}
+
+operations! {
+    UiFile              "ui_file"               Read    Harmless Long,
+    ClusterInfo         "cluster_info"          Read    Harmless Short,
+    TaskManagers        "taskmanagers"          Read    Harmless Short,
+    ListJobs            "list_jobs"             Read    Harmless Short,
+    Job                 "job"                   Read    Harmless Short,
+    Application         "application"           Read    Harmless Short,
+    Exceptions          "exceptions"            Read    Harmless Short,
+    Checkpoints         "checkpoints"           Read    Harmless Short,
+    Vertex              "vertex"                Read    Harmless Short,
+    Metrics             "metrics"               Read    Harmless Short,
+    TriggerStatus       "trigger_status"        Read    Harmless Short,
+    ListJars            "list_jars"             Read    Harmless Short,
+    ListDatasets        "list_datasets"         Read    Harmless Short,
+    Configuration       "configuration"         Inspect Harmless Short,
+    Environment         "environment"           Inspect Harmless Short,
+    ListLogs            "list_logs"             Inspect Harmless Short,
+    Log                 "log"                   Inspect Harmless Long,
+    ThreadDump          "thread_dump"           Inspect Harmless Long,
+    Profile             "profile"               Inspect Harmless Long,
+    StartProfiler       "start_profiler"        Inspect Changes  Short,
+    Cancel              "cancel"                Control Changes  Short,
+    Stop                "stop"                  Control Changes  Short,
+    Savepoint           "savepoint"             Control Changes  Short,
+    Checkpoint          "checkpoint"            Control Changes  Short,
+    Rescale             "rescale"               Control Changes  Short,
+    Heartbeat           "heartbeat"             Control Changes  Short,
+    UploadJar           "upload_jar"            Deploy  Changes  Long,
+    PlanJar             "plan_jar"              Deploy  Changes  Long,
+    RunJar              "run_jar"               Deploy  Changes  Long,
+    DeleteJar           "delete_jar"            Deploy  Changes  Short,
+    Submit              "submit"                Deploy  Changes  Long,
+    Coordinate          "coordinate"            Deploy  Changes  Long,
+    DisposeSavepoint    "dispose_savepoint"     Deploy  Changes  Short,
+    DeleteDataset       "delete_dataset"        Deploy  Changes  Short,
+    ShutDown            "shut_down"             Deploy  Changes  Short,
+    Unknown             "unknown"               Deploy  Changes  Long,
+}

@@ -1,0 +1,92 @@
+//! The known clusters: an immutable snapshot that is swapped whole. Requests only read it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use http::HeaderValue;
+use prometheus::IntCounter;
+use tracing::warn;
+
+use crate::config::{Effective, HostName};
+use crate::flink::ClusterName;
+use crate::telemetry::Answers;
+use crate::upstream::{Destination, Resolver, Upstream};
+
+/// Everything that the file or Kubernetes says about a cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub name: ClusterName,
+    pub settings: Effective,
+    pub destination: Destination,
+    pub hosts: Vec<HostName>,
+    /// The port of `{id}-rest.{namespace}`, if the operator would call this cluster so.
+    pub operator_port: Option<u16>,
+}
+
+pub struct Cluster {
+    pub spec: Spec,
+    pub name_header: HeaderValue,
+    /// The length of the longest `host` header that a call may get.
+    pub longest_host: usize,
+    pub upstream: Arc<Upstream>,
+    pub answers: Arc<Answers>,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    clusters: HashMap<ClusterName, Arc<Cluster>>,
+    hosts: HashMap<Box<str>, ClusterName>,
+    /// False until discovery has its first list.
+    pub complete: bool,
+}
+
+impl Registry {
+    pub fn get(&self, name: &str) -> Option<&Arc<Cluster>> {
+        self.clusters.get(name)
+    }
+
+    pub fn owner_of(&self, host: &str) -> Option<&ClusterName> {
+        self.hosts.get(host)
+    }
+
+    pub fn clusters(&self) -> impl ExactSizeIterator<Item = &Arc<Cluster>> {
+        self.clusters.values()
+    }
+
+    /// The snapshot that follows this one. A name that stays keeps its pool and its counts.
+    pub fn next(&self, specs: Vec<Spec>, complete: bool, resolver: &Arc<Resolver>, shared_reads: &IntCounter) -> Self {
+        let mut next = Self { complete, ..Self::default() };
+        for spec in specs {
+            next.hosts.extend(spec.hosts.iter().map(|host| (host.as_str().into(), spec.name.clone())));
+            let cluster = match self.clusters.get(&spec.name) {
+                Some(known) if known.spec == spec => known.clone(),
+                Some(known) => Cluster::new(spec, known.upstream.clone(), known.answers.clone()),
+                None => {
+                    let upstream = Upstream::new(spec.settings.limits, resolver.clone(), shared_reads.clone());
+                    Cluster::new(spec, Arc::new(upstream), Arc::default())
+                }
+            };
+            next.clusters.insert(cluster.spec.name.clone(), cluster);
+        }
+        for (_, gone) in self.clusters.iter().filter(|(name, _)| !next.clusters.contains_key(*name)) {
+            gone.upstream.close();
+        }
+        next
+    }
+}
+
+impl Cluster {
+    fn new(spec: Spec, upstream: Arc<Upstream>, answers: Arc<Answers>) -> Arc<Self> {
+        for key in spec.settings.lowered() {
+            warn!(cluster = %spec.name, "the annotation for {key} was lowered to the file's limit; see kubernetes.annotation_limits");
+        }
+        upstream.configure(spec.settings.limits, &spec.destination);
+        Arc::new(Self {
+            name_header: spec.name.as_str().try_into().expect("a cluster name is a valid header"),
+            longest_host: spec.destination.origins.iter().map(|origin| origin.authority().len()).max().unwrap_or(0),
+            spec,
+            upstream,
+            answers,
+        })
+    }
+}

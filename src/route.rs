@@ -1,0 +1,114 @@
+//! Decides from Host and path whether a request is for one cluster or for the fleet.
+
+use std::borrow::Cow;
+use std::net::Ipv4Addr;
+
+use crate::config::{Config, HostName, HostTemplate};
+use crate::registry::Registry;
+
+pub struct Router {
+    pub template: Option<HostTemplate>,
+    own_hosts: Vec<HostName>,
+    /// Hosts that the gateway was not told of are refused.
+    strict: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Route<'a> {
+    /// The name is as the request gave it; there may be no such cluster.
+    Cluster {
+        name: Cow<'a, str>,
+        prefix: Prefix,
+    },
+    Fleet,
+    UnknownHost,
+}
+
+/// The part of the path that belongs to the gateway.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Prefix {
+    /// None: the Host names the cluster, so its pages have an origin of their own.
+    OwnOrigin,
+    /// The length of `/clusters/{name}`, or 0 when a job id names the cluster.
+    SharedOrigin(usize),
+}
+
+impl Prefix {
+    pub fn length(self) -> usize {
+        match self {
+            Self::OwnOrigin => 0,
+            Self::SharedOrigin(length) => length,
+        }
+    }
+}
+
+impl Router {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            template: config.host_template.clone(),
+            own_hosts: config.allowed_hosts.to_vec(),
+            strict: config.auth.is_none() || !config.allowed_hosts.is_empty(),
+        }
+    }
+
+    pub fn route<'a>(
+        &self,
+        registry: &'a Registry,
+        authority: &str,
+        path: &'a str,
+        is_browser: impl Fn() -> bool,
+    ) -> Route<'a> {
+        let host = host_of(authority);
+        let by_host = |name| Route::Cluster { name, prefix: Prefix::OwnOrigin };
+        if let Some(name) = registry.owner_of(&host) {
+            return by_host(name.as_str().into());
+        }
+        if !self.is_own(&host) {
+            if let Some(name) = self.template.as_ref().and_then(|template| template.cluster_in(&host)) {
+                return by_host(name.to_owned().into());
+            }
+            match operator_name(&host) {
+                // Anyone can register `orders-rest.prod.svc.example.com` and point it at loopback.
+                Some(_) if self.strict && is_browser() => return Route::UnknownHost,
+                Some(name) => return by_host(name.into()),
+                None if self.strict => return Route::UnknownHost,
+                None => {}
+            }
+        }
+        const CLUSTERS: &str = "/clusters/";
+        match path.strip_prefix(CLUSTERS).and_then(|rest| rest.split('/').next()) {
+            None | Some("") => Route::Fleet,
+            Some(name) => {
+                Route::Cluster { name: name.into(), prefix: Prefix::SharedOrigin(CLUSTERS.len() + name.len()) }
+            }
+        }
+    }
+
+    fn is_own(&self, host: &str) -> bool {
+        host.parse::<Ipv4Addr>().is_ok()
+            || host.starts_with('[')
+            || matches!(host, "" | "localhost")
+            || self.own_hosts.iter().any(|own| own.as_str() == host)
+    }
+}
+
+/// The host and the port, with its colon, of a Host header.
+pub fn split_port(authority: &str) -> (&str, &str) {
+    let digits = authority.bytes().rev().take_while(u8::is_ascii_digit).count();
+    match authority[..authority.len() - digits].strip_suffix(':') {
+        Some(host) => authority.split_at(host.len()),
+        None => (authority, ""),
+    }
+}
+
+fn host_of(authority: &str) -> Cow<'_, str> {
+    let host = split_port(authority).0.trim_end_matches('.');
+    if host.bytes().any(|b| b.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+}
+
+/// `{id}.{namespace}` for `{id}-rest.{namespace}[.svc[.…]]`.
+pub fn operator_name(host: &str) -> Option<String> {
+    let mut labels = host.split('.');
+    let (id, namespace) = (labels.next()?.strip_suffix("-rest")?, labels.next()?);
+    matches!(labels.next(), None | Some("svc")).then(|| [id, ".", namespace].concat())
+}

@@ -1,0 +1,37 @@
+//! Listening sockets.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+
+use socket2::{Domain, Socket, Type};
+
+use crate::config::Scheme;
+
+pub struct Listener {
+    pub(super) socket: TcpListener,
+    pub address: SocketAddr,
+    pub scheme: Scheme,
+}
+
+/// Gives one socket for each of `threads`; the kernel spreads clients over them.
+pub fn bind(address: SocketAddr, scheme: Scheme, threads: usize) -> io::Result<Vec<Listener>> {
+    const BACKLOG: i32 = 4096;
+    let bound = |address: SocketAddr, shared: bool| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_reuse_port(shared)?;
+        socket.bind(&address.into())?;
+        io::Result::Ok(socket)
+    };
+    // First without sharing: another gateway on this port must be an error, not half of the traffic.
+    let address = TcpListener::from(bound(address, false)?).local_addr()?;
+    let listener = |_| {
+        let socket = bound(address, threads > 1)?;
+        // Accepted sockets inherit this, which saves a system call for each.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        socket.listen(BACKLOG)?;
+        Ok(Listener { socket: socket.into(), address, scheme })
+    };
+    (0..threads).map(listener).collect()
+}

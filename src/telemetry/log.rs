@@ -1,0 +1,51 @@
+//! Log lines on standard error.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
+
+use crate::config::{Log, LogFormat, LogLevel};
+
+pub fn init_log(log: &Log) {
+    let level = match log.level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    // Libraries stay silent: their failures are reported in our words, and their traces may hold secrets.
+    let filter = Targets::new()
+        .with_target(env!("CARGO_CRATE_NAME"), level)
+        .with_targets([("access", Level::INFO), ("audit", Level::INFO)]);
+    // A closed log pipe must not panic an IO thread.
+    let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match log.format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+/// Lets a line that clients can cause through once a second.
+pub struct Occasional(Mutex<Option<Instant>>);
+
+impl Occasional {
+    #[expect(clippy::new_without_default, reason = "only statics are made")]
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn is_due(&self) -> bool {
+        let mut last = self.0.lock();
+        let due = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
+        if due {
+            *last = Some(Instant::now());
+        }
+        due
+    }
+}

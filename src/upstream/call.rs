@@ -1,0 +1,42 @@
+//! What goes to a cluster, and what comes back.
+
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use http::{HeaderMap, Method, Uri, response};
+
+use crate::body::Body;
+use crate::config::Limits;
+use crate::flink::{Class, Operation};
+
+pub struct Call<'a> {
+    pub method: Method,
+    /// The path and query as the cluster gets them.
+    pub target: Uri,
+    /// Everything but `host`, which depends on the replica.
+    pub headers: HeaderMap,
+    pub body: Body,
+    pub operation: Operation,
+    pub jar: Option<&'a str>,
+    pub limits: &'a Limits,
+    /// Reads are shared only within one caller. Absent: never shared.
+    pub caller: Option<&'a str>,
+    /// Asked after every wait, so that a call nobody wants any more is not sent.
+    pub client_left: &'a (dyn Fn() -> bool + Sync),
+    /// How long the client may leave a streaming answer unread.
+    pub client_stall: Duration,
+    /// Raised before the first byte can go out.
+    pub sent: &'a AtomicBool,
+}
+
+impl Call<'_> {
+    pub(super) fn answer_timeout(&self) -> Duration {
+        match self.operation.class() {
+            Class::Deploy => self.limits.deploy_timeout.0,
+            _ => self.limits.read_timeout.0,
+        }
+    }
+}
+
+/// A streaming body holds its connection until it ends or is dropped.
+pub type Reply = (response::Parts, Body);

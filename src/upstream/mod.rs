@@ -1,0 +1,22 @@
+//! Calls to one cluster: its bounded pool, its replicas, and what may be repeated.
+
+mod call;
+mod connection;
+mod dial;
+mod exchange;
+mod failure;
+mod names;
+mod pool;
+mod replicas;
+mod resolver;
+mod send;
+mod share;
+mod socket;
+
+pub use call::Call;
+use call::Reply;
+pub use failure::{Failure, MaybeSent, NotSent};
+pub use pool::Usage;
+pub use replicas::{Destination, Origin};
+pub use resolver::Resolver;
+pub use send::Upstream;
