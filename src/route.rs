@@ -1,7 +1,7 @@
 //! Decides from Host and path whether a request is for one cluster or for the fleet.
 
 use std::borrow::Cow;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::config::{Config, HostName, HostTemplate};
 use crate::registry::Registry;
@@ -86,7 +86,10 @@ impl Router {
 
     fn is_own(&self, host: &str) -> bool {
         host.parse::<Ipv4Addr>().is_ok()
-            || host.starts_with('[')
+            || host
+                .strip_prefix('[')
+                .and_then(|host| host.strip_suffix(']'))
+                .is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
             || matches!(host, "" | "localhost")
             || self.own_hosts.iter().any(|own| own.as_str() == host)
     }

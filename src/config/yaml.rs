@@ -13,12 +13,15 @@ use super::problems::Key;
 use super::{Config, Problems};
 
 const MOST_PROBLEMS: usize = 100;
+/// Anywhere else serde would read a list as a section's values in order, and `auth: [admin]` as `anonymous: admin`.
+const LISTS: [&str; 9] =
+    ["listen", "allowed_hosts", "url", "hosts", "namespaces", "tokens", "groups", "grants", "clusters"];
 
 pub(super) fn parse(text: &str, problems: &mut Problems) -> Config {
     // Snippets would copy the file's lines into the log.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let mut tree = match serde_saphyr::from_str_with_options::<Node>(text, options) {
-        Ok(node) => node.into_value(&mut Key::new(), &mut problems.lines),
+        Ok(node) => node.into_value(&mut Key::new(), problems),
         Err(error) => {
             let line = error.location().map(|location| location.line());
             problems.add_syntax(line, format!("not valid YAML: {error}"));
@@ -39,7 +42,8 @@ pub(super) fn parse(text: &str, problems: &mut Problems) -> Config {
         let empty_list = was_blank && message.ends_with("expected a sequence");
         let follows_from_a_cut =
             message.starts_with("missing field") && last_cut.len() > key.len() && last_cut.starts_with(&key);
-        if !empty_list && !follows_from_a_cut {
+        let reported = removed == Some(Value::Null) || tree.is_null();
+        if !empty_list && !follows_from_a_cut && !reported {
             problems.add_at(key.clone(), reword(&message, was_blank));
         }
         if removed.is_none() {
@@ -125,16 +129,21 @@ enum Node {
 }
 
 impl Node {
-    fn into_value(self, key: &mut Key, lines: &mut HashMap<Key, u64>) -> Value {
+    fn into_value(self, key: &mut Key, problems: &mut Problems) -> Value {
+        let takes_a_list = key.last().is_some_and(|name| LISTS.contains(&name.as_str()));
         let mut child = |name: String, line: u64, node: Node| {
             key.push(name);
-            lines.insert(key.clone(), line);
-            let value = node.into_value(key, lines);
+            problems.lines.insert(key.clone(), line);
+            let value = node.into_value(key, problems);
             key.pop();
             value
         };
         match self {
             Self::Scalar(value) => value,
+            Self::List(_) if !takes_a_list => {
+                problems.add_at(key.clone(), "takes no list".into());
+                Value::Null
+            }
             Self::List(items) => (items.into_iter().enumerate())
                 .map(|(index, item)| child(index.to_string(), item.referenced.line(), item.value))
                 .collect(),

@@ -37,6 +37,7 @@ pub struct Discovered {
 
 pub struct Discovery {
     services: Vec<Watch<FlinkService>>,
+    /// One for each watch in `services`, with the same scope.
     slices: Vec<Watch<Slice>>,
     changed: Arc<Notify>,
 }
@@ -77,7 +78,9 @@ impl Discovery {
         for slice in &slices {
             slices_of.entry((&slice.namespace, &slice.service)).or_default().push(slice);
         }
-        let mut services: Vec<_> = self.services.iter().flat_map(Watch::items).collect();
+        // Until its slices are listed too, a Service would look like one with no pods.
+        let listed = self.services.iter().zip(&self.slices).filter(|(_, slices)| slices.has_listed());
+        let mut services: Vec<_> = listed.flat_map(|(services, _)| services.items()).collect();
         // Of two Services with one cluster name, the one that comes first here is inserted last.
         services.sort_by(|a, b| (b.kind, &b.service).cmp(&(a.kind, &a.service)));
         let services: BTreeMap<_, _> = services.into_iter().map(|service| (service.cluster.clone(), service)).collect();

@@ -135,7 +135,7 @@ impl Gateway {
 
         let identity = live.auth.identify(asked.headers, asked.client.certificate.get(), &self.reviewer).await?;
         record.identity = Some(identity.clone());
-        if needed > Role::Viewer && browser::is_cross_site(&asked, operation) {
+        if needed > Role::Viewer && route != Route::UnknownHost && browser::is_cross_site(&asked, operation) {
             return Err(Rejection::CrossSite);
         }
 

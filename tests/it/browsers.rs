@@ -1,0 +1,87 @@
+//! Closed by default, also to the web pages that a user has open.
+
+use crate::support::*;
+
+const BROWSER: &str = "user-agent: Mozilla/5.0";
+const PAGE: &str = "accept: text/html,*/*";
+
+fn with_logins(flink: &Flink, auth: &str, yaml: &str) -> Gateway {
+    let yaml = format!(
+        "clusters: {{a: {{url: '{}'}}}}\nauth: {{anonymous: admin, tokens: [{{name: t, token_file: t}}], {auth}}}\n{yaml}",
+        flink.address
+    );
+    Gateway::start_in(Folder::with(&[("t", "secret")]), &yaml)
+}
+
+#[test]
+fn without_auth_only_known_hosts_are_served() {
+    let flink = Flink::echo();
+    let gateway =
+        Gateway::start(&format!("allowed_hosts: [flink.test]\nclusters: {{a.prod: {{url: '{}'}}}}", flink.address));
+    for host in ["localhost:8080", "127.0.0.1", "[::1]:80", "FLINK.test"] {
+        assert_eq!(gateway.call("GET /clusters/a.prod/config", &[&format!("host: {host}")]).status(), 200, "{host}");
+    }
+    for host in ["evil.test", "localhost.evil.test", "127.0.0.1.evil.test", "é", "a-rest.prod.svc.evil.test"] {
+        gateway.call("GET /clusters/a.prod/config", &[&format!("host: {host}"), BROWSER]).refusal(403, "unknown-host");
+    }
+    gateway.call("GET http://evil.test/clusters/a.prod/config", &[]).refusal(403, "unknown-host");
+    assert_eq!(flink.heads(), 4);
+}
+
+#[test]
+fn another_sites_page_may_only_read() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    let foreign = [
+        "sec-fetch-site: cross-site",
+        "sec-fetch-site: same-site",
+        "origin: http://evil.test",
+        "origin: null",
+        "origin: http://localhost:81",
+        "referer: http://localhost.evil.test/",
+    ];
+    for header in foreign {
+        for line in
+            ["POST /clusters/a/jars/x/run", "GET /clusters/a/jobs/x/yarn-cancel", "GET /clusters/a/jobmanager/log"]
+        {
+            gateway.call(line, &[BROWSER, header]).refusal(403, "cross-site");
+        }
+        assert_eq!(gateway.call("GET /clusters/a/jobs", &[BROWSER, header]).status(), 200);
+    }
+    gateway.call("GET /clusters/a/jobs/x/yarn-cancel", &[BROWSER]).refusal(403, "cross-site");
+    assert_eq!(flink.heads(), foreign.len());
+    for own in ["sec-fetch-site: same-origin", "origin: http://localhost", "referer: http://localhost/clusters/a/"] {
+        assert_eq!(gateway.call("GET /clusters/a/jobs/x/yarn-cancel", &[BROWSER, own]).status(), 200, "{own}");
+    }
+}
+
+#[test]
+fn with_logins_no_cluster_page_runs_on_the_shared_origin_unless_all_are_trusted() {
+    let flink = Flink::echo();
+    let gateway = with_logins(&flink, "", "");
+    let page = gateway.call("GET /clusters/a/", &[BROWSER, PAGE]);
+    assert!(
+        page.status() == 403 && page.text().contains("host_template") && page.text().contains("trust_cluster_pages")
+    );
+    for target in ["/clusters/a/jobs", "/clusters/a/jobmanager/log", "/clusters/a/index.html"] {
+        assert!(gateway.get(target).header("content-security-policy").unwrap().starts_with("sandbox;"));
+    }
+    let trusting = with_logins(&flink, "trust_cluster_pages: true", "").call("GET /clusters/a/", &[BROWSER, PAGE]);
+    assert_eq!((trusting.status(), trusting.header("content-security-policy")), (200, None));
+}
+
+#[test]
+fn with_a_host_template_browsers_go_to_the_clusters_own_origin() {
+    let flink = Flink::echo();
+    let gateway = with_logins(&flink, "", "host_template: '{cluster}.flink.test'");
+    for target in ["/clusters/a", "/clusters/a/"] {
+        let answer = gateway.call(&format!("GET {target}"), &[BROWSER, PAGE, "host: flink.test:8080"]);
+        assert_eq!((answer.status(), answer.header("location")), (302, Some("http://a.flink.test:8080/")));
+    }
+    let own = gateway.call("GET /", &[BROWSER, PAGE, "host: a.flink.test:8080"]);
+    assert_eq!(
+        (own.status(), own.header("content-security-policy"), own.header("x-frame-options")),
+        (200, None, Some("SAMEORIGIN"))
+    );
+    assert!(gateway.get("/clusters/a/jobs").header("content-security-policy").is_some());
+}

@@ -1,0 +1,120 @@
+//! Holds the manual to the code.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(root().join(path)).unwrap()
+}
+
+fn pages() -> Vec<PathBuf> {
+    let docs = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .chain([root().join("README.md")])
+        .collect()
+}
+
+/// A block marked `yaml` is a configuration, or part of one; other YAML is marked `yml`.
+#[test]
+fn every_configuration_example_loads() {
+    let pair = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let mut store = p12_keystore::KeyStore::new();
+    let key = p12_keystore::PrivateKey::from_der(&pair.signing_key.serialize_der()).unwrap();
+    let chain = [p12_keystore::Certificate::from_der(pair.cert.der()).unwrap()];
+    store.add_entry(
+        "key",
+        p12_keystore::KeyStoreEntry::PrivateKeyChain(p12_keystore::PrivateKeyChain::new(b"key".to_vec(), key, chain)),
+    );
+
+    let blocks = pages().into_iter().flat_map(|page| {
+        let text = fs::read_to_string(page).unwrap();
+        text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect::<Vec<_>>()
+    });
+    let examples: Vec<_> = blocks.chain([read("config/gateway.yaml")]).collect();
+    assert!(examples.len() >= 5);
+    for mut example in examples {
+        let folder = Folder::with(&[]);
+        for file in example.split([' ', ',', '}', '\n']) {
+            match file.rsplit_once('.').map(|(_, extension)| extension) {
+                Some("crt") => folder.write(file, pair.cert.pem()),
+                Some("key") => folder.write(file, pair.signing_key.serialize_pem()),
+                Some("token") => folder.write(file, file),
+                Some("password") => folder.write(file, "changeit"),
+                Some("keystore" | "truststore" | "jks") => {
+                    folder.write(file, store.writer("changeit").write().unwrap())
+                }
+                _ => {}
+            }
+        }
+        if !example.lines().any(|line| line.starts_with("clusters:") || line.starts_with("kubernetes:")) {
+            example += "clusters: {a: {url: jm}}\n";
+        }
+        let output = folder.check(&example);
+        assert!(output.status.success(), "{example}\n{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+#[test]
+fn the_shipped_schema_is_the_generated_one() {
+    assert!(
+        read("config/gateway.schema.json") == flink_rest_gateway::config::schema(),
+        "run: cargo run -- schema > config/gateway.schema.json"
+    );
+}
+
+#[test]
+fn every_key_flag_and_metric_is_in_the_manual() {
+    let (schema, manual) = (
+        serde_json::from_str::<serde_json::Value>(&flink_rest_gateway::config::schema()).unwrap(),
+        read("docs/configuration.md"),
+    );
+    let sections = schema["$defs"].as_object().unwrap().values().chain([&schema]);
+    for key in sections.filter_map(|section| section["properties"].as_object()).flat_map(|keys| keys.keys()) {
+        assert!(manual.contains(key), "{key}");
+    }
+    let help = String::from_utf8(program().arg("--help").output().unwrap().stdout).unwrap();
+    for flag in
+        help.split_whitespace().filter(|word| word.starts_with("--") && !matches!(*word, "--help" | "--version"))
+    {
+        assert!(manual.contains(flag), "{flag}");
+    }
+
+    let (flink, _) = Jobs::serve(&[(JOB, "x", "RUNNING")]);
+    let gateway = Gateway::before(&flink, "");
+    gateway.get("/jobs");
+    gateway.get("/config");
+    let (scrape, manual) = (gateway.get_admin("/metrics").text(), read("docs/metrics.md"));
+    for (name, kind) in scrape.lines().filter_map(|line| line.strip_prefix("# TYPE flink_gateway_")?.split_once(' ')) {
+        let row = manual
+            .lines()
+            .find(|row| row.strip_prefix("| `").is_some_and(|row| row.split(['{', '`']).next() == Some(name)));
+        assert!(row.is_some_and(|row| row.contains(kind)), "{name}");
+    }
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            assert!(target.exists(), "{link} in {}", page.display());
+            let has_heading = || {
+                fs::read_to_string(&target).unwrap().lines().any(|line| {
+                    line.starts_with('#')
+                        && line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == anchor
+                })
+            };
+            assert!(anchor.is_empty() || has_heading(), "{link} in {}", page.display());
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Tests of the built program, against stand-in JobManagers. Those against real Flink are in `tests/e2e`.
+
+mod support;
+
+mod auth;
+mod browsers;
+mod command_line;
+mod docs;
+mod faults;
+mod fleet;
+mod limits;
+mod memory;
+mod name_server;
+mod openapi;
+mod operations;
+mod parsers;
+mod pool;
+mod reload;
+mod repeats;
+mod replicas;
+mod routing;
+mod sharing;
+mod shutdown;
+mod telemetry;
+#[allow(deprecated, reason = "the builders that take the process's only crypto provider are the short ones")]
+mod tls;

@@ -1,0 +1,46 @@
+use std::net::UdpSocket;
+
+use hickory_proto::op::{Message, Query, ResponseCode};
+use hickory_proto::rr::RecordType;
+
+use crate::support::{Gateway, PATIENCE};
+
+#[test]
+fn only_clusters_that_can_be_served_on_their_port_and_scheme_are_answered() {
+    let gateway = Gateway::start("dns: {listen: '127.0.0.1:0'}\nclusters: {a: {url: x}}");
+    let port = gateway.address.port();
+    gateway.reload("success", |folder| {
+        folder.configure(&format!(
+            "dns: {{listen: '127.0.0.1:0'}}\nclusters:\n  orders.prod: {{url: 'jm:{port}'}}\n  mapped.prod: {{url: 'jm:1', service_port: {port}}}\n  \
+             port.prod: {{url: 'jm:1'}}\n  tls.prod: {{url: 'https://jm:{port}'}}"
+        ));
+    });
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.connect(gateway.addresses("dns listening")[0]).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.send(b"not DNS").unwrap();
+    let ask = |name: &str, kind| {
+        let (mut question, mut packet) = (Message::query(), [0; 512]);
+        question.add_query(Query::query(name.parse().unwrap(), kind));
+        socket.send(&question.to_vec().unwrap()).unwrap();
+        let length = socket.recv(&mut packet).unwrap();
+        let answer = Message::from_vec(&packet[..length]).unwrap();
+        (answer.metadata.response_code, answer.answers.iter().map(|record| record.data.to_string()).collect::<String>())
+    };
+
+    for served in ["orders-rest.prod", "Orders-Rest.PROD", "mapped-rest.prod"] {
+        let name = format!("{served}.flink-gateway.internal.");
+        assert_eq!(ask(&name, RecordType::A), (ResponseCode::NoError, "127.0.0.1".into()));
+        assert_eq!(ask(&name, RecordType::AAAA), (ResponseCode::NoError, String::new()));
+    }
+    for direct in ["port-rest.prod", "tls-rest.prod", "gone-rest.prod", "orders.prod", "s3.example.com"] {
+        assert_eq!(
+            ask(&format!("{direct}.flink-gateway.internal."), RecordType::A).0,
+            ResponseCode::NXDomain,
+            "{direct}"
+        );
+    }
+    for foreign in ["orders-rest.prod.", "example.com.", "orders-rest.prod.not-flink-gateway.internal."] {
+        assert_eq!(ask(foreign, RecordType::A).0, ResponseCode::Refused, "{foreign}");
+    }
+}

@@ -1,0 +1,57 @@
+//! Seeded property tests of the project's own parsers, and the inputs that fuzzing has found.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::support::{flink_routes, invariants};
+
+/// A real route, with some characters encoded once or twice and some oddities put in.
+fn spelling() -> impl Strategy<Value = String> {
+    const ODD: [&str; 12] = ["/", "//", "/..", "/.", "%3F", "%3F.js", ".js", ";a", "%2F", "%252F", "/v1", "/assets"];
+    let routes: Vec<_> = flink_routes().into_iter().map(|(_, path, _)| path).collect();
+    (select(routes), prop::collection::vec((any::<prop::sample::Index>(), 0..ODD.len() + 6), 0..4)).prop_map(
+        |(path, edits)| {
+            let mut parts: Vec<_> = path.chars().map(String::from).chain([String::new()]).collect();
+            for (at, edit) in edits {
+                let part = at.get_mut(&mut parts);
+                *part = match ODD.get(edit) {
+                    Some(odd) => format!("{odd}{part}"),
+                    None => part.bytes().map(|byte| format!("%{}{byte:02x}", "25".repeat(edit % 3))).collect(),
+                };
+            }
+            parts.concat()
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn no_spelling_of_a_path_means_more_to_flink_than_to_the_gateway(path in spelling()) {
+        invariants::path(&path);
+    }
+
+    #[test]
+    fn no_foreign_host_reaches_the_fleet(host in r"(\[|::1|\]|localhost|127\.0\.0\.1|a|-rest|\.|svc|:|80|É|\.flink\.example\.com){0,6}", path in "/(clusters|/|a|é|%){0,5}") {
+        invariants::host(&host, &path);
+    }
+
+    #[test]
+    fn an_id_reads_back_as_it_was_written(id in "[+ -]?[0-9a-gA-F]{31,33}") {
+        invariants::job_id(&id);
+    }
+
+    #[test]
+    fn an_accepted_url_can_be_called(url in r"(http://)?(jm|\[::1\]|:|8081|/|\\|%|é|#|\^|\||<|`){0,6}") {
+        invariants::url(&url);
+    }
+
+    #[test]
+    fn a_damaged_job_list_is_refused_or_read_back_whole(at in any::<prop::sample::Index>(), byte in any::<u8>()) {
+        let mut list = include_bytes!("../data/2.3.0-jobs-overview.json").to_vec();
+        *at.get_mut(&mut list) = byte;
+        invariants::job_list(&list);
+    }
+}

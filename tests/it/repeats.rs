@@ -1,0 +1,127 @@
+//! The status says whether to repeat, and the gateway sends a change at most once.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::support::*;
+
+const FAULTS: [fn(&mut Peer); 5] = [
+    Peer::reset,
+    Peer::close,
+    |peer| peer.write_then("HTTP/1.1 202 Accepted\r\ncontent-length: 50\r\n\r\n{", Peer::close),
+    |peer| peer.write_then("HTTP/1.1 202 Accepted\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n", Peer::close),
+    |peer| peer.write_then("\u{1}garbage\r\n\r\n", Peer::close),
+];
+
+/// Fails requests with "fail" in the target. The gateway has a used connection to it.
+fn failing(fault: fn(&mut Peer), yaml: &str) -> (Flink, Gateway) {
+    let flink = Flink::start(
+        move |request, peer| if request.target().contains("fail") { fault(peer) } else { peer.json(200, "{}") },
+    );
+    let gateway = Gateway::before(&flink, &format!("io_threads: 1\n{yaml}"));
+    assert_eq!(gateway.get("/clusters/a/config").status(), 200);
+    (flink, gateway)
+}
+
+#[test]
+fn nothing_sent_is_503_even_for_a_change() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    flink.stop();
+    assert!(
+        gateway.call("POST /clusters/a/jars/x/run", &[]).refusal(503, "unreachable").contains("connection refused")
+    );
+    flink.resume();
+    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+}
+
+#[test]
+fn a_change_that_may_have_arrived_is_502_and_is_sent_once() {
+    for fault in FAULTS {
+        for line in [
+            "POST /clusters/a/jars/fail/run",
+            "GET /clusters/a/jobs/fail/yarn-cancel",
+            "GET /clusters/a/jars/fail/plan",
+            "GET /clusters/a/fail",
+        ] {
+            let (flink, gateway) = failing(fault, "");
+            assert!(gateway.call(line, &[]).refusal(502, "upstream-failed").contains("may have taken effect"));
+            assert_eq!(flink.count("fail"), 1, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_timeout_is_504_for_a_change_and_503_for_a_read_and_neither_is_repeated() {
+    let (flink, gateway) = failing(Peer::stall, "defaults: {read_timeout: 500ms}");
+    gateway.get("/clusters/a/jobs/fail").refusal(503, "upstream-timeout");
+    gateway.call("PATCH /clusters/a/jobs/fail", &[]).refusal(504, "upstream-timeout");
+    assert_eq!(flink.count("fail"), 2);
+}
+
+#[test]
+fn a_read_is_repeated_once_and_only_on_a_reused_connection() {
+    let (flink, gateway) = failing(Peer::reset, "");
+    gateway.get("/clusters/a/jobs/fail").refusal(503, "upstream-failed");
+    assert_eq!(flink.count("fail"), 2);
+    gateway.get("/clusters/a/jobs/fail").refusal(503, "upstream-failed");
+    assert_eq!(flink.count("fail"), 3);
+}
+
+#[test]
+fn a_repeated_read_keeps_its_body_and_succeeds() {
+    static FAILED: AtomicBool = AtomicBool::new(false);
+    let (flink, gateway) =
+        failing(|peer| if FAILED.swap(true, SeqCst) { peer.json(200, "second") } else { peer.close() }, "");
+    assert_eq!(gateway.get("/clusters/a/jobs/fail").text(), "second");
+    assert_eq!(flink.seen()[2].text(), "{}");
+}
+
+#[test]
+fn a_connection_that_flink_closed_while_idle_costs_no_change() {
+    let (flink, gateway) = failing(Peer::reset, "");
+    flink.close_connections();
+    wait_until("the connection is closed", || flink.open() == 0);
+    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(flink.count("/run"), 1);
+}
+
+#[test]
+fn a_connection_is_not_reused_after_an_error_without_keep_alive() {
+    let (flink, gateway) =
+        failing(|peer| peer.write_then("HTTP/1.1 500 Oops\r\ncontent-length: 2\r\n\r\n{}", Peer::stall), "");
+    assert_eq!(gateway.get("/clusters/a/fail%zz").status(), 500);
+    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(flink.accepted(), 2);
+}
+
+#[test]
+fn a_log_that_is_cut_off_never_looks_complete() {
+    for fault in &FAULTS[2..4] {
+        let (_flink, gateway) = failing(*fault, "");
+        assert!(gateway.begin("GET /clusters/a/jobmanager/logs/fail").read().is_err());
+        // Here the end of the connection is the end of the body, so it must not end cleanly.
+        let mut old = gateway.connect();
+        old.write("GET /clusters/a/jobmanager/logs/fail HTTP/1.0\r\n\r\n").unwrap();
+        assert!(std::io::copy(&mut old.0, &mut std::io::sink()).is_err());
+    }
+}
+
+#[test]
+fn an_upload_that_flink_cuts_short_gets_an_answer_not_a_dropped_connection() {
+    for (fault, status) in [
+        (Peer::reset as fn(&mut Peer), 502),
+        (
+            |peer| {
+                peer.json(413, "{}");
+                std::thread::sleep(PATIENCE)
+            },
+            413,
+        ),
+    ] {
+        let (_flink, gateway) = failing(fault, "");
+        let answer =
+            gateway.connect().exchange(&request("POST /clusters/a/jobs?fail&unread", &[], &"x".repeat(30 << 20)));
+        assert_eq!(answer.unwrap().status(), status);
+    }
+}

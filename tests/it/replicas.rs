@@ -1,0 +1,61 @@
+//! Jars live on one replica.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::support::*;
+
+fn replica(name: &'static str) -> Flink {
+    Flink::start(move |_, peer| {
+        peer.json(200, &format!(r#"{{"replica":"{name}","jobs":[],"filename":"/tmp/upload/{name}.jar"}}"#))
+    })
+}
+
+fn before(first: &Flink, second: &Flink, yaml: &str) -> Gateway {
+    Gateway::start(&format!("clusters: {{a: {{url: ['{}', '{}']}}}}\n{yaml}", first.address, second.address))
+}
+
+fn answering(gateway: &Gateway, line: &str) -> String {
+    gateway.call(line, &[]).json()["replica"].as_str().unwrap_or("none").into()
+}
+
+#[test]
+fn every_gateway_holds_to_the_same_replica_before_during_and_after_a_failure() {
+    let (first, second) = (replica("first"), replica("second"));
+    let gateways = [before(&first, &second, ""), before(&first, &second, "")];
+    let all_use = |name: &str| (0..20).all(|n| answering(&gateways[n % 2], "POST /clusters/a/jars/upload") == name);
+    assert!(all_use("first"));
+    first.stop();
+    wait_until("its connections are closed", || first.open() == 0);
+    assert!(all_use("second"));
+    first.resume();
+    wait_until("both are back on the first", || all_use("first"));
+}
+
+#[test]
+fn a_jar_is_run_where_it_was_uploaded() {
+    let (first, second) = (replica("first"), replica("second"));
+    let gateway = before(&first, &second, "");
+    first.stop();
+    assert_eq!(answering(&gateway, "POST /clusters/a/jars/upload"), "second");
+    first.resume();
+    wait_until("the first is back", || answering(&gateway, "GET /clusters/a/config") == "first");
+    assert_eq!(answering(&gateway, "POST /clusters/a/v1/jars/second.jar/run"), "second");
+    assert_eq!(answering(&gateway, "DELETE /clusters/a/jars/second.jar"), "second");
+}
+
+#[test]
+fn polls_move_calls_off_a_replica_that_hangs() {
+    let hanging = Arc::new(AtomicBool::new(true));
+    let hangs = hanging.clone();
+    let first = Flink::start(move |_, peer| {
+        if hangs.load(SeqCst) { peer.stall() } else { peer.json(200, r#"{"replica":"first","jobs":[]}"#) }
+    });
+    let second = replica("second");
+    let gateway = before(&first, &second, "fleet: {poll_interval: 100ms}\ndefaults: {read_timeout: 500ms}");
+    gateway.wait_for_metric("cluster_up", 1);
+    assert_eq!(answering(&gateway, "POST /clusters/a/jars/upload"), "second");
+    hanging.store(false, SeqCst);
+    wait_until("the first is back", || answering(&gateway, "GET /clusters/a/config") == "first");
+}

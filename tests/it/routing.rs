@@ -1,0 +1,232 @@
+//! Where a request goes, and that it arrives unchanged.
+
+use std::io::Read;
+
+use crate::support::*;
+
+#[test]
+fn path_and_query_reach_flink_byte_for_byte() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    for target in [
+        "/v1/jobs/overview",
+        "//v1/jobs/",
+        "/jobs%2Foverview?get=a%2Cb+c&&x",
+        "/a/../b?",
+        "/taskmanagers/1.2.3.4:6122-a/log",
+    ] {
+        assert_eq!(gateway.get(&format!("/clusters/a{target}")).text(), target);
+    }
+}
+
+#[test]
+fn a_host_names_its_cluster_whatever_the_path() {
+    let (orders, other) = (Flink::echo(), Flink::echo());
+    let gateway = Gateway::start(&format!(
+        "host_template: '{{cluster}}.flink.example.com'\nclusters:\n  orders.prod: {{url: '{}', hosts: [Orders.Example.org]}}\n  a: {{url: '{}'}}",
+        orders.address, other.address
+    ));
+    let hosts = [
+        "orders.example.org",
+        "ORDERS.example.org.:80",
+        "orders.prod.flink.example.com",
+        "orders-rest.prod:8081",
+        "orders-rest.prod.svc",
+        "orders-rest.prod.svc.cluster.local",
+    ];
+    for host in hosts {
+        let answer = gateway.call("GET /clusters/a/config", &[&format!("host: {host}")]);
+        assert_eq!(
+            (answer.text().as_str(), answer.header("x-flink-gateway-cluster")),
+            ("/clusters/a/config", Some("orders.prod")),
+            "{host}"
+        );
+    }
+    assert_eq!(other.heads(), 0);
+    assert_eq!(orders.seen()[0].header("host"), Some(&*orders.address.to_string()));
+}
+
+#[test]
+fn an_unknown_cluster_is_503_and_never_the_fleets_answer() {
+    let gateway =
+        Gateway::before(&Flink::echo(), "host_template: '{cluster}.flink.example.com'\nauth: {anonymous: admin}");
+    for host in ["gone-rest.prod:8081", "gone-rest.prod.svc", "gone.flink.example.com", "a_-rest.prod"] {
+        gateway.call("GET /v1/jobs/overview", &[&format!("host: {host}")]).refusal(503, "unknown-cluster");
+    }
+    assert!(
+        gateway.call(&format!("PATCH /clusters/gone/jobs/{JOB}"), &[]).refusal(503, "unknown-cluster").contains("gone")
+    );
+}
+
+#[test]
+fn an_error_repeats_nothing_from_the_request() {
+    let flink = Flink::start(|_, peer| peer.reset());
+    let gateway = Gateway::before(&flink, "");
+    let phrase = "Checkpointing%20has%20not%20been%20enabled";
+    let host = "host: Checkpointing has not been enabled-rest.prod";
+    for answer in [
+        gateway.get(&format!("/clusters/{phrase}/jobs")),
+        gateway.get(&format!("/clusters/a/{phrase}?{phrase}")),
+        gateway.get(&format!("/{phrase}")),
+        gateway.get(&format!("/jobs?state={phrase}")),
+        gateway.call("GET /jobs", &[host]),
+    ] {
+        let text = answer.refusal(answer.status(), answer.header("x-flink-gateway-error").unwrap());
+        assert!(!text.to_lowercase().contains("checkpointing"), "{text}");
+    }
+}
+
+#[test]
+fn flinks_own_errors_pass_through_unchanged() {
+    let flink =
+        Flink::start(|request, peer| peer.json(request.target()[6..].parse().unwrap(), r#"{"errors":["from Flink"]}"#));
+    let gateway = Gateway::before(&flink, "");
+    for status in [202, 400, 404, 409, 500, 503] {
+        let answer = gateway.call(&format!("PATCH /clusters/a/jobs/{status}"), &["accept-encoding: identity;q=0"]);
+        assert_eq!((answer.status(), answer.text().as_str()), (status, r#"{"errors":["from Flink"]}"#));
+        assert_eq!(answer.header("x-flink-gateway-error"), None);
+    }
+    assert_eq!((flink.heads(), flink.accepted() <= 2), (6, true));
+}
+
+#[test]
+fn a_url_may_have_a_prefix_and_a_host_name() {
+    let flink = Flink::start_at(([127, 0, 0, 1], 0).into(), None, |request, peer| peer.json(200, request.target()));
+    let gateway =
+        Gateway::start(&format!("clusters: {{a: {{url: 'http://localhost:{}/proxy/app_1/'}}}}", flink.address.port()));
+    assert_eq!(gateway.get("/clusters/a/jobs?x=..").text(), "/proxy/app_1/jobs?x=..");
+    for climbing in ["/../app_2/jobs", "/%2e%2E/app_2/jobs", "/%252e%252e%252fapp_2", "/..;/app_2"] {
+        gateway.get(&format!("/clusters/a{climbing}")).refusal(400, "bad-request");
+    }
+    assert_eq!(flink.heads(), 1);
+}
+
+#[test]
+fn credentials_and_one_hop_headers_stay_here() {
+    let flink = Flink::start(|_, peer| {
+        peer.answer(200, &["access-control-allow-origin: *", "set-cookie: a=b", "x-kept: 1"], "{}")
+    });
+    let gateway = Gateway::before(&flink, "");
+    let answer = gateway.call(
+        "GET /clusters/a/config",
+        &[
+            "authorization: Bearer x",
+            "cookie: a=b",
+            "connection: close, x-hop",
+            "x-hop: 1",
+            "upgrade: h2c",
+            "x-kept: 2",
+        ],
+    );
+    assert_eq!(
+        ["access-control-allow-origin", "set-cookie", "x-kept"].map(|name| answer.header(name)),
+        [None, None, Some("1")]
+    );
+    let sent = &flink.seen()[0];
+    assert_eq!(
+        ["authorization", "cookie", "connection", "x-hop", "upgrade", "x-kept"].map(|name| sent.header(name)),
+        [None, None, None, None, None, Some("2")]
+    );
+    assert_eq!(sent.text(), "{}");
+}
+
+#[test]
+fn a_chunked_body_arrives_on_any_method() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    for method in ["POST", "GET"] {
+        let head = request(&format!("{method} /clusters/a/jobs"), &["transfer-encoding: chunked"], "");
+        assert_eq!(gateway.connect().exchange(&(head + "2\r\nab\r\n1\r\nc\r\n0\r\n\r\n")).unwrap().status(), 200);
+    }
+    assert_eq!(flink.seen().iter().map(Message::text).collect::<Vec<_>>(), ["abc", "abc"]);
+}
+
+#[test]
+fn expect_continue_is_answered_here() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    for length in [10, 100_000] {
+        let mut client = gateway.connect();
+        let head = request(
+            "POST /clusters/a/jars/upload",
+            &["expect: 100-continue", &format!("content-length: {length}")],
+            "",
+        );
+        assert_eq!(client.exchange(&head).unwrap().status(), 100);
+        assert_eq!(client.exchange(&"x".repeat(length)).unwrap().status(), 200);
+        let sent = flink.seen().pop().unwrap();
+        assert_eq!((sent.header("expect"), sent.length), (None, length));
+    }
+}
+
+#[test]
+fn a_request_that_comes_back_is_refused() {
+    let gateway = Gateway::before(&Flink::echo(), "");
+    gateway.reload("success", |folder| {
+        folder.configure(&format!("clusters: {{a: {{url: '{}/clusters/a'}}}}", gateway.address))
+    });
+    gateway.call("POST /clusters/a/jars/x/run", &[]).refusal(503, "loop");
+    assert_eq!(gateway.metric("upstream_connects_total"), 1.0);
+}
+
+#[test]
+fn the_ui_works_without_the_trailing_slash() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    let answer = gateway.get("/clusters/a?x=1");
+    assert_eq!((answer.status(), answer.header("location")), (302, Some("/clusters/a/?x=1")));
+    assert_eq!(gateway.get("/clusters/a/").text(), "/");
+}
+
+#[test]
+fn redirects_stay_on_the_clusters_route() {
+    let flink = Flink::start(|request, peer| {
+        peer.answer(302, &[&format!("location: {}", request.header("x-to").unwrap())], "")
+    });
+    let gateway = Gateway::start(&format!("clusters: {{a: {{url: '{}/base', hosts: a.test}}}}", flink.address));
+    for (to, expected) in [
+        ("http://10.0.0.7:8081/base/jobs?x=1#f", "/jobs?x=1#f"),
+        ("/base/", "/"),
+        ("next", "/jobs/next"),
+        ("/../../clusters/b/jobs", "/clusters/b/jobs"),
+        ("/base/%2e%2e/.%2E\\b", "/b"),
+        ("http://elsewhere.test//evil.test/", "/evil.test/"),
+    ] {
+        let to = format!("x-to: {to}");
+        assert_eq!(
+            gateway.call("GET /clusters/a/jobs/overview", &[&to]).header("location"),
+            Some(&*format!("/clusters/a{expected}"))
+        );
+        assert_eq!(gateway.call("GET /jobs/overview", &[&to, "host: a.test"]).header("location"), Some(expected));
+    }
+}
+
+#[test]
+fn the_ui_is_compressed_for_those_who_ask_and_the_api_never() {
+    let script = "console.log(1);".repeat(100_000);
+    let body = script.clone();
+    let flink = Flink::start(move |_, peer| peer.answer(200, &["content-type: application/javascript"], &body));
+    let gateway = Gateway::before(&flink, "");
+
+    let packed = gateway.call("GET /clusters/a/main.js", &["accept-encoding: gzip, br"]);
+    let mut unpacked = String::new();
+    flate2::read::GzDecoder::new(&packed.body[..]).read_to_string(&mut unpacked).unwrap();
+    assert!(packed.length < script.len() / 10 && unpacked == script);
+    for plain in [gateway.get("/clusters/a/main.js"), gateway.call("GET /clusters/a/jobs", &["accept-encoding: gzip"])]
+    {
+        assert_eq!((plain.header("content-encoding"), plain.length), (None, script.len()));
+    }
+    assert!(flink.seen().iter().all(|sent| sent.header("accept-encoding").is_none()));
+}
+
+#[test]
+fn a_head_request_keeps_the_length_and_the_connection() {
+    let flink = Flink::start(|_, peer| peer.write("HTTP/1.1 200 OK\r\ncontent-length: 7\r\n\r\n"));
+    let gateway = Gateway::before(&flink, "");
+    let mut client = gateway.connect();
+    for _ in 0..2 {
+        client.write(request("HEAD /clusters/a/index.html", &[], "")).unwrap();
+        assert_eq!(Message::read_head(&mut client.0).unwrap().header("content-length"), Some("7"));
+    }
+    assert_eq!(flink.accepted(), 1);
+}

@@ -1,0 +1,63 @@
+use crate::support::*;
+
+#[test]
+fn metrics_count_answers_and_take_no_text_from_requests() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    gateway.get("/clusters/a/jobs/overview");
+    gateway.get("/clusters/a/telltale");
+    gateway.get("/clusters/telltale/jobs");
+    for (series, value) in [
+        (r#"requests_total{cluster="a",code="200"}"#, 2.0),
+        (r#"requests_total{cluster="",code="503"}"#, 1.0),
+        (r#"request_duration_seconds_count{operation="list_jobs"}"#, 2.0),
+        (r#"request_duration_seconds_count{operation="unknown"}"#, 1.0),
+        (r#"rejections_total{reason="unknown-cluster"}"#, 1.0),
+        (r#"upstream_connects_total{cluster="a"}"#, flink.accepted() as f64),
+        (r#"upstream_connections{cluster="a",state="idle"}"#, flink.accepted() as f64),
+    ] {
+        assert_eq!(gateway.metric(series), value, "{series}");
+    }
+    let text = gateway.get_admin("/metrics").text();
+    assert!(!text.contains("telltale") && text.contains("process_resident_memory_bytes"));
+}
+
+#[test]
+fn the_admin_port_only_reads_and_reaches_no_cluster() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    assert_eq!(gateway.get_admin("/clusters/a/config").status(), 404);
+    assert_eq!(
+        Client::connect(gateway.admin).unwrap().exchange(&request("POST /readyz", &[], "")).unwrap().status(),
+        405
+    );
+    assert_eq!(flink.heads(), 0);
+}
+
+#[test]
+fn the_access_log_has_request_ids_and_no_query() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "log: {access: true}");
+    let kept = gateway.call("GET /clusters/a/jobs?password=hunter2", &["x-request-id: abc-1"]);
+    let made = gateway.call("GET /clusters/a/config", &["x-request-id: not \"plain\""]);
+    let made = made.header("x-request-id").unwrap();
+    assert_eq!((kept.header("x-request-id"), made.len()), (Some("abc-1"), 32));
+    assert_eq!(flink.seen()[1].header("x-request-id"), Some(made));
+
+    let line = gateway.wait_for_log("abc-1");
+    assert_eq!(
+        [&line["target"], &line["path"], &line["cluster"], &line["operation"]],
+        ["access", "/clusters/a/jobs", "a", "list_jobs"]
+    );
+    assert_eq!((line["status"].as_u64(), gateway.logged("hunter2").len()), (Some(200), 0));
+}
+
+#[test]
+fn a_change_whose_client_left_is_still_audited() {
+    let (flink, _gate) = Flink::gated();
+    let gateway = Gateway::before(&flink, "");
+    let client = gateway.begin("POST /clusters/a/jars/held/run");
+    wait_until("the run has arrived", || flink.heads() == 1);
+    drop(client);
+    assert_eq!(gateway.wait_for_log("run_jar")["outcome"], "client-left-after-sending");
+}

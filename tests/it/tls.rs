@@ -1,0 +1,245 @@
+//! TLS on both sides. Stores made by keytool are tested against real Flink in `tests/e2e`.
+
+use std::io::{self, BufReader};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned, SupportedProtocolVersion};
+
+use crate::support::*;
+
+struct Pair {
+    params: CertificateParams,
+    certificate: rcgen::Certificate,
+    key: KeyPair,
+}
+
+impl Pair {
+    /// Without an issuer it is self-signed, and marked as a CA as `openssl req -x509` does.
+    fn new(name: &str, issuer: Option<&Pair>, change: impl FnOnce(&mut CertificateParams)) -> Self {
+        let (mut params, key) = (CertificateParams::new([name.into()]).unwrap(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = if issuer.is_none() { IsCa::Ca(BasicConstraints::Unconstrained) } else { IsCa::NoCa };
+        change(&mut params);
+        let certificate = match issuer {
+            Some(issuer) => params.signed_by(&key, &Issuer::from_params(&issuer.params, &issuer.key)),
+            None => params.self_signed(&key),
+        };
+        Self { certificate: certificate.unwrap(), params, key }
+    }
+
+    fn root(name: &str) -> Self {
+        Self::new(name, None, |_| {})
+    }
+
+    fn issue(&self, name: &str) -> Self {
+        Self::new(name, Some(self), |_| {})
+    }
+
+    fn der(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+        (vec![self.certificate.der().clone()], self.key.serialize_der().try_into().unwrap())
+    }
+
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.certificate.der().clone()).unwrap();
+        roots
+    }
+
+    /// The certificate and the key in one file.
+    fn pem(&self) -> String {
+        self.certificate.pem() + &self.key.serialize_pem()
+    }
+}
+
+fn flink_with(pair: &Pair, clients: Option<&Pair>) -> Flink {
+    let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
+        WebPkiClientVerifier::builder(ca.roots().into()).build().unwrap()
+    });
+    let (chain, key) = pair.der();
+    let tls = ServerConfig::builder().with_client_cert_verifier(verifier).with_single_cert(chain, key).unwrap();
+    Flink::start_at(([127, 0, 0, 1], 0).into(), Some(tls), |request, peer| peer.json(200, request.target()))
+}
+
+fn dialling(flink: &Flink, files: &[(&str, &str)], tls: &str) -> Gateway {
+    Gateway::start_in(
+        Folder::with(files),
+        &format!("io_threads: 1\nclusters: {{a: {{url: 'https://{}', tls: {{{tls}}}}}}}", flink.address),
+    )
+}
+
+type TlsClient = Client<StreamOwned<ClientConnection, TcpStream>>;
+
+fn connect(
+    address: SocketAddr,
+    ca: &Pair,
+    own: Option<&Pair>,
+    version: &'static SupportedProtocolVersion,
+    alpn: &[&str],
+) -> TlsClient {
+    let builder = ClientConfig::builder_with_protocol_versions(&[version]).with_root_certificates(ca.roots());
+    let mut config = match own.map(Pair::der) {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).unwrap(),
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().into()).collect();
+    let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
+    Client(BufReader::new(StreamOwned::new(session, Client::connect(address).unwrap().0.into_inner())))
+}
+
+fn call(address: SocketAddr, ca: &Pair, own: Option<&Pair>, line: &str) -> io::Result<Message> {
+    connect(address, ca, own, &TLS13, &[]).exchange(&request(line, &["connection: close"], "{}"))
+}
+
+fn serving(flink: &Flink, ca: &Pair, tls: &str, yaml: &str) -> Gateway {
+    let folder = Folder::with(&[("own.pem", &ca.issue("localhost").pem()), ("ca.pem", &ca.certificate.pem())]);
+    Gateway::start_in(
+        folder,
+        &format!(
+            "clusters: {{a: {{url: '{}'}}}}\ntls: {{cert_file: own.pem, key_file: own.pem, {tls}}}\n{yaml}",
+            flink.address
+        ),
+    )
+}
+
+#[test]
+fn tls_12_and_13_and_http2_are_served_beside_a_plain_listener() {
+    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
+    let gateway = serving(&flink, &ca, "listen: '127.0.0.1:0'", "");
+    let secure = gateway.addresses("listening")[1];
+    assert_eq!(gateway.get("/clusters/a/config").status(), 200);
+    for version in [&TLS12, &TLS13] {
+        let upload = request("POST /clusters/a/jars/upload", &[], &"x".repeat(1 << 20));
+        assert_eq!(connect(secure, &ca, None, version, &["http/1.1"]).exchange(&upload).unwrap().status(), 200);
+    }
+
+    let mut h2 = connect(secure, &ca, None, &TLS13, &["h2", "http/1.1"]);
+    // The preface, empty settings, and GET https://localhost/clusters/a/config on stream 1.
+    h2.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x21\x01\x05\0\0\0\x01\x82\x87\x01\x09localhost\x04\x12/clusters/a/config").unwrap();
+    let mut received = Vec::new();
+    while !received.ends_with(b"/config") {
+        received.push(io::Read::bytes(&mut h2.0).next().unwrap().unwrap());
+    }
+    assert_eq!(flink.count("/config"), 2);
+}
+
+#[test]
+fn plain_http_on_the_tls_port_is_told_so() {
+    let gateway = serving(&Flink::echo(), &Pair::root("ca"), "", "");
+    assert!(gateway.get("/clusters/a/config").refusal(400, "bad-request").contains("https://"));
+}
+
+#[test]
+fn a_client_certificate_is_an_identity() {
+    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
+    let auth = "auth: {grants: [{subject: 'cert:operator', role: admin, clusters: '*'}, {subject: 'group:sre', role: viewer, clusters: '*'}]}";
+    let gateway = serving(&flink, &ca, "client_ca_file: ca.pem", auth);
+    let member =
+        Pair::new("someone", Some(&ca), |params| params.distinguished_name.push(DnType::OrganizationName, "sre"));
+    let status = |own, line| call(gateway.address, &ca, own, line).map(|answer| answer.status()).ok();
+    let (operator, forged) = (ca.issue("operator"), Pair::root("other").issue("operator"));
+
+    assert_eq!(status(Some(&operator), "DELETE /clusters/a/cluster"), Some(200));
+    assert_eq!(
+        [status(Some(&member), "GET /clusters/a/jobs"), status(Some(&member), "DELETE /clusters/a/cluster")],
+        [Some(200), Some(403)]
+    );
+    assert_eq!(
+        [status(None, "GET /clusters/a/jobs"), status(Some(&forged), "GET /clusters/a/jobs")],
+        [Some(401), None]
+    );
+    gateway.wait_for_log("not from tls.client_ca_file");
+    assert_eq!(gateway.wait_for_log("shut_down")["who"], "cert:operator");
+}
+
+#[test]
+fn a_renewed_certificate_is_served_and_a_mismatched_one_is_not() {
+    let (flink, old, new) = (Flink::echo(), Pair::root("old"), Pair::root("new"));
+    let gateway = serving(&flink, &old, "", "");
+    gateway.reload("failure", |folder| {
+        folder.write("own.pem", new.issue("localhost").certificate.pem() + &old.key.serialize_pem())
+    });
+    assert!(call(gateway.address, &old, None, "GET /clusters/a/jobs").is_ok());
+    gateway.reload("success", |folder| folder.write("own.pem", new.issue("localhost").pem()));
+    assert!(call(gateway.address, &new, None, "GET /clusters/a/jobs").is_ok());
+}
+
+#[test]
+fn a_cluster_is_verified_by_chain_and_name_or_by_its_exact_certificate() {
+    let (ca, lone) = (Pair::root("ca"), Pair::root("unrelated"));
+    let expired = Pair::new("old", None, |params| params.not_after = rcgen::date_time_ymd(2001, 1, 1));
+    let signed = ca.issue("jm.test");
+    for (served, trusted, tls, cause) in [
+        (&signed, &ca, "ca_file: ca.pem, server_name: jm.test", None),
+        (&lone, &lone, "ca_file: ca.pem", None),
+        (&signed, &ca, "ca_file: ca.pem", Some("tls.server_name")),
+        (&signed, &lone, "ca_file: ca.pem, server_name: jm.test", Some("not trusted")),
+        (&signed, &ca, "server_name: jm.test", Some("not trusted")),
+        (&Pair::root("unrelated"), &lone, "ca_file: ca.pem", Some("not trusted")),
+        (&expired, &expired, "ca_file: ca.pem", Some("expired")),
+    ] {
+        let flink = flink_with(served, None);
+        let answer =
+            dialling(&flink, &[("ca.pem", &trusted.certificate.pem())], tls).call("POST /clusters/a/jobs", &[]);
+        match cause {
+            None => assert_eq!(answer.status(), 200, "{}", answer.text()),
+            Some(cause) => {
+                assert!(answer.refusal(503, "unreachable").contains(cause) && flink.heads() == 0, "{}", answer.text())
+            }
+        }
+    }
+}
+
+#[test]
+fn mutual_tls_comes_through_the_layers_and_only_a_renewal_reconnects() {
+    let ca = Pair::root("ca");
+    let flink = flink_with(&ca.issue("jm.test"), Some(&ca));
+    let files = [("ca.pem", &*ca.certificate.pem()), ("own.pem", &*ca.issue("gateway").pem())];
+    let without = dialling(&flink, &files, "ca_file: ca.pem, server_name: jm.test").get("/clusters/a/jobs");
+    assert!(without.status() == 503 && without.text().contains("client certificate"), "{}", without.text());
+
+    let yaml = format!(
+        "io_threads: 1\ndefaults: {{scheme: https, tls: {{ca_file: ca.pem}}}}\nnamespaces: {{prod: {{tls: {{cert_file: own.pem, key_file: own.pem}}}}}}\n\
+         clusters: {{a.prod: {{url: '{}', tls: {{server_name: jm.test}}}}}}",
+        flink.address
+    );
+    let gateway = Gateway::start_in(Folder::with(&files), &yaml);
+    let connects = || {
+        assert_eq!(gateway.get("/clusters/a.prod/jobs").status(), 200);
+        gateway.metric("upstream_connects_total")
+    };
+    assert_eq!(connects(), 1.0);
+    gateway.reload("success", |folder| folder.configure(&format!("{yaml}\n# touched")));
+    assert_eq!(connects(), 1.0);
+    gateway.reload("success", |folder| folder.write("own.pem", ca.issue("gateway").pem()));
+    assert_eq!(connects(), 2.0);
+}
+
+#[test]
+fn a_wrong_scheme_or_the_old_cipher_suite_is_named() {
+    let answering = |bytes: &'static [u8]| {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || {
+            let mut socket = listener.accept().unwrap().0;
+            io::Read::read(&mut socket, &mut [0; 4096])
+                .and_then(|_| io::Write::write_all(&mut socket, bytes))
+                .and_then(|()| io::copy(&mut socket, &mut io::sink()))
+        });
+        address
+    };
+    const HANDSHAKE_FAILURE: &[u8] = b"\x15\x03\x03\0\x02\x02\x28";
+    for (scheme, reply, mend) in [
+        ("https", HANDSHAKE_FAILURE, "security.ssl.algorithms"),
+        ("https", b"HTTP/1.1 404 Not Found\r\n\r\n", "use http://"),
+        ("http", b"HTTP/1.1 301 Moved\r\nlocation: https://jm:8081/jobs\r\ncontent-length: 0\r\n\r\n", "use https://"),
+    ] {
+        let answer = Gateway::start(&format!("clusters: {{a: {{url: '{scheme}://{}'}}}}", answering(reply)))
+            .get("/clusters/a/jobs");
+        assert!(answer.status() == 503 && answer.text().contains(mend), "{}", answer.text());
+    }
+}
