@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import StaleElementReferenceException, TimeoutException
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webelement import WebElement
@@ -45,8 +45,13 @@ class Browser(webdriver.Chrome):
 
     def wait(self, condition: Callable[[], T], what: str) -> T:
         """Pages here redraw themselves, so an element that has gone stale only means "try again"."""
-        waiting = WebDriverWait(self, 90, 0.2, ignored_exceptions=[StaleElementReferenceException])
-        return waiting.until(lambda _: condition(), f"waiting for {what}")
+        waiting = WebDriverWait(self, 60, 0.2, ignored_exceptions=[StaleElementReferenceException])
+        try:
+            return waiting.until(lambda _: condition())
+        except TimeoutException:
+            console = [entry["message"] for entry in self.execute("getLog", {"type": "browser"})["value"]]
+            seen = f"{self.current_url} shows {self.text()[:1000]!r}, and its console {console[:10]}"
+            raise AssertionError(f"waited in vain for {what}; {seen}") from None
 
     def text(self) -> str:
         return str(self.execute_script("return document.body ? document.body.innerText : ''"))

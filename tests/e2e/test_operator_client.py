@@ -1,7 +1,6 @@
 """Flink's RestClusterClient, used as the Kubernetes Operator uses it: a new client per call, routed by Host."""
 
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +41,21 @@ def test_the_operator_observes_uploads_and_cancels(gateway, cluster, name, versi
     flink.wait_for_state(cluster.api, job, "CANCELED")
 
 
-class TestWithTheJobManagerDead:
-    @pytest.fixture(scope="class", autouse=True)
-    def outage(self, gateway, clusters):
-        for name, cluster in clusters.items():
-            gateway.cluster(name).get("/overview").ok()  # Leaves a connection in the pool.
-            cluster.stop()
-        yield
-        for cluster in clusters.values():
-            cluster.start()
-        for cluster in clusters.values():
-            cluster.wait_ready()
+@pytest.fixture(scope="class")
+def outage(gateway, clusters):
+    """Kills the shared clusters for the tests of one class."""
+    for name, cluster in clusters.items():
+        gateway.cluster(name).get("/overview").ok()  # Leaves a connection in the pool.
+        cluster.stop()
+    yield
+    for cluster in clusters.values():
+        cluster.start()
+    for cluster in clusters.values():
+        cluster.wait_ready()
 
+
+@pytest.mark.usefixtures("outage")
+class TestWithTheJobManagerDead:
     def test_calls_end_in_the_timeout_that_makes_the_operator_look_at_the_deployment(self, gateway, name, version):
         calls = ["overview", f"cancel={SOME_JOB}", f"upload={flink.job_jar(version)}"]
 
@@ -65,47 +67,44 @@ class TestWithTheJobManagerDead:
         assert name in upload.message
 
 
-class TestNoGatewayErrorIsTakenForSuccess:
-    @pytest.fixture(scope="class")
-    def broken(self) -> Iterator[dict[str, StandIn]]:
-        with StandIn(lambda _: None) as closes, StandIn(lambda _: time.sleep(30)) as stalls:
-            yield {"closes.open": closes, "stalls.open": stalls}
-
-    @pytest.fixture(scope="class")
-    def failing(self, broken, tmp_path_factory):
+@pytest.fixture(scope="module")
+def failing(tmp_path_factory):
+    """A gateway whose clusters each fail in another way."""
+    with StandIn(lambda _: None) as closes, StandIn(lambda _: time.sleep(30)) as stalls:
         nowhere = {"url": f"127.0.0.1:{free_port()}"}
+        grant = {"subject": "anonymous", "role": "admin", "clusters": ["*.open"]}
         config = {
             "clusters": {
                 "refuses.open": nowhere,
                 "read-only.locked": nowhere,
-                "closes.open": {"url": broken["closes.open"].url},
-                "stalls.open": {"url": broken["stalls.open"].url, "read_timeout": "1s"},
+                "closes.open": {"url": closes.url},
+                "stalls.open": {"url": stalls.url, "read_timeout": "1s"},
             },
             "fleet": {"poll_interval": "off"},
-            "auth": {
-                "anonymous": "viewer",
-                "grants": [{"subject": "anonymous", "role": "admin", "clusters": ["*.open"]}],
-            },
+            "auth": {"anonymous": "viewer", "grants": [grant]},
         }
         with Gateway(tmp_path_factory.mktemp("failing"), config) as gateway:
             yield gateway
 
-    @pytest.mark.parametrize(
-        ("target", "reason", "attempts"),
-        [
-            ("unknown.open", "unknown-cluster", 3),
-            ("refuses.open", "unreachable", 3),
-            ("read-only.locked", "forbidden", 1),
-            ("closes.open", "upstream-failed", 1),
-            ("stalls.open", "upstream-timeout", 1),
-        ],
-    )
-    def test_a_cancel_fails_and_is_repeated_only_if_it_was_never_sent(self, failing, version, target, reason, attempts):
-        before = failing.metric("flink_gateway_rejections_total", reason=reason)
-        two_retries = {"rest.retry.max-attempts": 2, "rest.retry.delay": "50 ms"}
 
-        [cancel] = call(version, failing, target, f"cancel={SOME_JOB}", config=two_retries)
+@pytest.mark.parametrize(
+    ("target", "reason", "attempts"),
+    [
+        ("unknown.open", "unknown-cluster", 3),
+        ("refuses.open", "unreachable", 3),
+        ("read-only.locked", "forbidden", 1),
+        ("closes.open", "upstream-failed", 1),
+        ("stalls.open", "upstream-timeout", 1),
+    ],
+)
+def test_no_gateway_error_is_taken_for_success_and_only_unsent_calls_are_repeated(
+    failing, version, target, reason, attempts
+):
+    before = failing.metric("flink_gateway_rejections_total", reason=reason)
+    two_retries = {"rest.retry.max-attempts": 2, "rest.retry.delay": "50 ms"}
 
-        assert cancel.error, cancel
-        assert "RestClientException" in cancel.message
-        assert failing.metric("flink_gateway_rejections_total", reason=reason) - before == attempts
+    [cancel] = call(version, failing, target, f"cancel={SOME_JOB}", config=two_retries)
+
+    assert cancel.error, cancel
+    assert "RestClientException" in cancel.message
+    assert failing.metric("flink_gateway_rejections_total", reason=reason) - before == attempts

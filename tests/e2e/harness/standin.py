@@ -12,12 +12,9 @@ class StandIn:
     """`answer` maps a path to the HTML to send, or to None to close the connection without a reply."""
 
     def __init__(self, answer: Callable[[str], str | None]) -> None:
-        requests: list[str] = []
-
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
                 self.rfile.read(int(self.headers.get("content-length", 0)))
-                requests.append(f"{self.command} {self.path}")
                 if (page := answer(self.path)) is not None:
                     self.send_response(200)
                     self.send_header("content-type", "text/html")
@@ -30,7 +27,6 @@ class StandIn:
             def log_message(self, format: str, *args: object) -> None:
                 pass
 
-        self.requests = requests
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
