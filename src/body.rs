@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -9,6 +10,9 @@ use http::{HeaderValue, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use tokio::net::TcpStream;
+
+use crate::splice::Pipe;
 
 pub const JSON: &str = "application/json; charset=UTF-8";
 pub const HTML: &str = "text/html; charset=utf-8";
@@ -19,6 +23,19 @@ pub type Stream = UnsyncBoxBody<Bytes, Cut>;
 pub enum Body {
     Whole(Bytes),
     Stream(Stream),
+    /// Only in an answer, and only for a client that `can_splice`.
+    Unread(Box<Unread>),
+}
+
+/// A large body of known length, most of which is still in the cluster's socket.
+pub struct Unread {
+    pub start: Bytes,
+    pub left: usize,
+    pub socket: TcpStream,
+    pub pipe: Pipe,
+    pub silence: Duration,
+    /// Holds the socket's place in its pool, so it comes after `socket` and is dropped after it.
+    pub give_back: Box<dyn FnOnce(TcpStream) + Send>,
 }
 
 /// Why a stream ended early.
@@ -38,6 +55,7 @@ impl http_body::Body for Body {
         match self.get_mut() {
             Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
             Self::Stream(stream) => Pin::new(stream).poll_frame(cx),
+            Self::Unread(_) => Poll::Ready(Some(Err(Cut::ByCluster))),
         }
     }
 
@@ -45,6 +63,7 @@ impl http_body::Body for Body {
         match self {
             Self::Whole(bytes) => bytes.is_empty(),
             Self::Stream(stream) => stream.is_end_stream(),
+            Self::Unread(_) => false,
         }
     }
 
@@ -52,6 +71,7 @@ impl http_body::Body for Body {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Stream(stream) => stream.size_hint(),
+            Self::Unread(_) => SizeHint::default(),
         }
     }
 }

@@ -34,3 +34,4 @@ mod telemetry;
 mod tls;
 
 pub mod flink;
+mod splice;

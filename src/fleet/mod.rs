@@ -127,7 +127,7 @@ impl Fleet {
 }
 
 /// Waits until each member has finished a poll that began at or after its time, or for the deadline.
-async fn wait_for<'a>(looks: Vec<(&'a Arc<Member>, Instant)>, deadline: Instant) {
+async fn wait_for(looks: Vec<(&Arc<Member>, Instant)>, deadline: Instant) {
     let all = async {
         for (member, since) in looks {
             member.polled_since(since).await;

@@ -14,9 +14,9 @@ pub(super) fn for_cluster(headers: &mut HeaderMap, body: &Body, via: HeaderValue
     });
     if !headers.contains_key(CONTENT_LENGTH) {
         match body {
-            Body::Stream(_) => drop(headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))),
             Body::Whole(bytes) if !bytes.is_empty() => drop(headers.insert(CONTENT_LENGTH, bytes.len().into())),
             Body::Whole(_) => {}
+            _ => drop(headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))),
         }
     }
     // A placeholder, which keeps the header first and is replaced once the replica is known.

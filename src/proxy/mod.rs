@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Limited};
 use tokio_util::sync::CancellationToken;
 
 use crate::body::{Body, ClientFault, Cut};
-use crate::flink::{Meaning, has_dot_segment};
+use crate::flink::{Meaning, Operation, has_dot_segment};
 use crate::registry::Cluster;
 use crate::rejection::Rejection;
 use crate::route::Prefix;
@@ -89,6 +89,8 @@ impl Proxy {
             caller: Some(to.caller),
             client_left,
             client_stall: self.client_stall,
+            // The UI's files may have to be compressed on their way.
+            may_splice: to.client.can_splice() && to.meaning.operation != Operation::UiFile,
             sent: to.sent,
         })
     }

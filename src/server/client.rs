@@ -34,6 +34,7 @@ pub struct Client {
     pub(super) closing: AtomicBool,
     /// It may still be sending a body that nobody will read.
     pub(super) may_be_sending: AtomicBool,
+    pub(super) can_splice: AtomicBool,
 }
 
 impl Client {
@@ -46,6 +47,7 @@ impl Client {
             activity: Activity::default(),
             closing: false.into(),
             may_be_sending: false.into(),
+            can_splice: false.into(),
         })
     }
 
@@ -54,6 +56,31 @@ impl Client {
         let stream = self.stream.lock();
         let ready = pin!(stream.ready(Interest::READABLE)).poll(&mut Context::from_waker(Waker::noop()));
         matches!(ready, Poll::Ready(Ok(ready)) if ready.is_read_closed())
+    }
+
+    pub(super) fn poll_has_left(&self, cx: &mut Context<'_>) -> bool {
+        let is_readable = self.stream.lock().poll_read_ready(cx).is_ready();
+        is_readable && self.has_left()
+    }
+
+    /// Whether the answer to its current request may be `Body::Unread`.
+    pub fn can_splice(&self) -> bool {
+        self.can_splice.load(Relaxed)
+    }
+
+    pub(super) fn poll_send(
+        &self,
+        cx: &mut Context<'_>,
+        send: impl Fn(&TcpStream) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let stream = self.stream.lock();
+        loop {
+            ready!(stream.poll_write_ready(cx))?;
+            match stream.try_io(Interest::WRITABLE, || send(&stream)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                sent => return Poll::Ready(sent),
+            }
+        }
     }
 
     pub(super) async fn first_byte(&self) -> Option<u8> {
@@ -86,15 +113,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let stream = self.0.stream.lock();
         let flags = SEND_FLAGS[usize::from(self.0.closing.load(Relaxed))];
-        loop {
-            ready!(stream.poll_write_ready(cx))?;
-            match stream.try_io(Interest::WRITABLE, || SockRef::from(&*stream).send_vectored_with_flags(bufs, flags)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                sent => return Poll::Ready(sent),
-            }
-        }
+        self.0.poll_send(cx, |socket| SockRef::from(socket).send_vectored_with_flags(bufs, flags))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,6 +1,5 @@
 //! One client connection, from the handshake to the close.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -8,10 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, Version};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -22,9 +17,11 @@ use tracing::warn;
 
 use super::accept::Admission;
 use super::client::Socket;
+use super::direct::{self, BRIEFLY, linger, turn_away};
+use super::respond::{Handover, respond};
 use super::watchdog::{InFlight, Waiting, Watchdog, Watched};
-use super::{Arrival, Client, Handler, Server, payload};
-use crate::body::{self, Body, ClientFault};
+use super::{Client, Handler, Server};
+use crate::body::ClientFault;
 use crate::config::Scheme;
 use crate::telemetry::Occasional;
 use crate::tls::{self, Holder};
@@ -32,8 +29,6 @@ use crate::tls::{self, Holder};
 const LARGEST_HEAD: usize = 64 * 1024;
 /// How long a refused upload is read and thrown away, so that the refusal is not lost to a reset.
 const LINGER: Duration = Duration::from_secs(30);
-/// Clients beyond the limit, and farewells, get this long.
-const BRIEFLY: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve<S: Handler>(admission: Admission<S>, client: Arc<Client>) {
     let server = &admission.server;
@@ -81,18 +76,38 @@ async fn serve_tls<S: Handler>(server: &Arc<Server<S>>, client: Arc<Client>, ove
 
 async fn serve_http1<S: Handler>(
     server: &Arc<Server<S>>,
-    io: impl AsyncRead + AsyncWrite + Unpin,
+    mut io: impl AsyncRead + AsyncWrite + Unpin,
     client: Arc<Client>,
 ) {
-    let io = TokioIo::new(Watched { io, client: client.clone(), http1: true, muted: false });
-    let service = service_fn(|request| respond(&**server, request, InFlight::begin(client.clone())));
-    let mut connection = http1::Builder::new()
-        .max_buf_size(2 * LARGEST_HEAD)
-        .max_header_size(LARGEST_HEAD)
-        .serve_connection(io, service);
-    let end = supervise(server, &client, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await;
+    let handover = Handover::default();
+    let (end, muted) = loop {
+        let watched = TokioIo::new(Watched { io, client: client.clone(), http1: true, muted: false });
+        let service =
+            service_fn(|request| respond(&**server, request, InFlight::begin(client.clone()), Some(&handover)));
+        let mut connection = http1::Builder::new()
+            .max_buf_size(2 * LARGEST_HEAD)
+            .max_header_size(LARGEST_HEAD)
+            .serve_connection(watched, service);
+        // Hyper must first have written all of the answers before.
+        let handed_over = || client.can_splice() && handover.lock().is_some() && !client.activity.write_blocked();
+        let end =
+            supervise(server, &client, Pin::new(&mut connection), http1::Connection::graceful_shutdown, handed_over)
+                .await;
 
-    let Watched { mut io, muted, .. } = connection.into_parts().io.into_inner();
+        let http1::Parts { io: watched, read_buf, .. } = connection.into_parts();
+        let watched = watched.into_inner();
+        io = watched.io;
+        let Some(answer) = handover.lock().take().filter(|_| matches!(end, Err(Waiting::ForHandler))) else {
+            break (end, watched.muted);
+        };
+        // A new hyper connection would not know of a request that the old one has begun to read.
+        let pipelined = !read_buf.is_empty();
+        match Box::pin(direct::splice(&client, answer, pipelined, server.limits.stall_timeout.0)).await {
+            Ok(true) => {}
+            Ok(false) => break (Ok(Ok(())), false),
+            Err(_) => return client.abort(),
+        }
+    };
     let fault = match end {
         Ok(Ok(())) => None,
         Ok(Err(error)) if muted && error.is_parse_too_large() => Some(ClientFault::HeadTooLarge),
@@ -118,20 +133,21 @@ async fn serve_http2<S: Handler>(
     let io = TokioIo::new(Watched { io, client: client.clone(), http1: false, muted: false });
     let service = service_fn(|request| {
         let (server, in_flight) = (server.clone(), InFlight::begin(client.clone()));
-        async move { respond(&server, request, in_flight).await }
+        async move { respond(&server, request, in_flight, None).await }
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     let connection =
         builder.max_concurrent_streams(100).max_header_list_size(LARGEST_HEAD as u32).serve_connection(io, service);
-    let _ = supervise(server, &client, pin!(connection), http2::Connection::graceful_shutdown).await;
+    let _ = supervise(server, &client, pin!(connection), http2::Connection::graceful_shutdown, || false).await;
 }
 
-/// Runs a connection to its end, or until the client has been too slow.
+/// Runs a connection to its end, or until the client has been too slow or the handler has handed its answer over.
 async fn supervise<S, C: Future>(
     server: &Server<S>,
     client: &Client,
     mut connection: Pin<&mut C>,
     wind_down: fn(Pin<&mut C>),
+    handed_over: impl Fn() -> bool,
 ) -> Result<C::Output, Waiting> {
     let timer = pin!(sleep(server.limits.head_timeout.0));
     let mut watchdog = Watchdog::new(timer, &server.limits);
@@ -141,6 +157,9 @@ async fn supervise<S, C: Future>(
         loop {
             if let Poll::Ready(end) = connection.as_mut().poll(cx) {
                 return Poll::Ready(Ok(end));
+            }
+            if handed_over() {
+                return Poll::Ready(Err(Waiting::ForHandler));
             }
             // Asking once is enough to be woken; after that the flag is cheaper than the lock.
             let begun = if std::mem::replace(&mut listening, true) {
@@ -155,76 +174,4 @@ async fn supervise<S, C: Future>(
         }
     })
     .await
-}
-
-async fn respond<S: Handler>(
-    server: &Server<S>,
-    request: Request<Incoming>,
-    in_flight: InFlight,
-) -> Result<Response<Body>, Infallible> {
-    let client = &in_flight.0;
-    let (head, body) = request.into_parts();
-    let http1 = head.version < Version::HTTP_2;
-    let last =
-        http1 && head.headers.get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
-
-    let payload = payload::receive(body, client, server.limits.stall_timeout.0).await;
-    let read_whole = matches!(payload, Ok(Body::Whole(_)));
-    let mut response = match payload {
-        Ok(payload) => {
-            server
-                .handler
-                .clone()
-                .call(Arrival { request: Request::from_parts(head, payload), client: client.clone() })
-                .await?
-        }
-        Err(fault) => (server.refuse)(fault),
-    };
-
-    client.may_be_sending.store(http1 && !read_whole, Relaxed);
-    if http1 && !read_whole && !response.status().is_success() {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    }
-    Ok(response.map(|body| match body {
-        Body::Stream(stream) => body::guarded(stream, in_flight),
-        whole => {
-            in_flight.0.closing.store(last, Relaxed);
-            whole
-        }
-    }))
-}
-
-/// Answers outside hyper, which either never saw the request or has given up on it.
-async fn turn_away<S>(
-    server: &Server<S>,
-    mut io: impl AsyncRead + AsyncWrite + Unpin,
-    client: &Client,
-    fault: ClientFault,
-) {
-    let (head, body) = (server.refuse)(fault).into_parts();
-    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    let mut text = format!("HTTP/1.1 {}\r\nconnection: close\r\ncontent-length: {}\r\n", head.status, body.len());
-    for (name, value) in &head.headers {
-        text += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
-    }
-    client.may_be_sending.store(true, Relaxed);
-    let farewell = async {
-        io.write_all(&[text.as_bytes(), b"\r\n", &body].concat()).await?;
-        linger(server, &mut io).await
-    };
-    let _ = timeout(BRIEFLY, farewell).await;
-}
-
-/// Closing with unread data sends a reset, which can destroy an answer that the client has not read yet.
-async fn linger<S>(server: &Server<S>, io: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> std::io::Result<()> {
-    io.shutdown().await?;
-    let mut nowhere = tokio::io::sink();
-    let draining = async {
-        server.drain.begun().await;
-        sleep(BRIEFLY).await;
-    };
-    tokio::select! {
-        copied = tokio::io::copy(io, &mut nowhere) => copied.map(drop),
-        () = draining => Ok(()),
-    }
 }

@@ -3,9 +3,11 @@
 mod accept;
 mod client;
 mod connection;
+mod direct;
 mod drain;
 mod listen;
 mod payload;
+mod respond;
 mod threads;
 mod watchdog;
 

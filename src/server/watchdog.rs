@@ -30,6 +30,10 @@ impl Activity {
         self.progress.store(self.progress.load(Relaxed) + 1, Relaxed);
     }
 
+    pub fn write_blocked(&self) -> bool {
+        self.write_blocked.load(Relaxed)
+    }
+
     pub fn head_begun(&self) -> bool {
         self.head_begun.load(Relaxed)
     }

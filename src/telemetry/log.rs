@@ -35,7 +35,6 @@ pub fn init_log(log: &Log) {
 pub struct Occasional(Mutex<Option<Instant>>);
 
 impl Occasional {
-    #[expect(clippy::new_without_default, reason = "only statics are made")]
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }

@@ -25,6 +25,8 @@ pub struct Call<'a> {
     pub client_left: &'a (dyn Fn() -> bool + Sync),
     /// How long the client may leave a streaming answer unread.
     pub client_stall: Duration,
+    /// A large answer may come as `Body::Unread`.
+    pub may_splice: bool,
     /// Raised before the first byte can go out.
     pub sent: &'a AtomicBool,
 }

@@ -11,11 +11,14 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::ThreadId;
 use std::time::Instant;
 
+use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
@@ -31,7 +34,7 @@ const READ_BUFFER: usize = 256 * 1024;
 pub(super) struct Connection {
     sender: http1::SendRequest<Body>,
     /// `None` once the connection has ended.
-    driver: Option<http1::Connection<TokioIo<Transport>, Body>>,
+    driver: Option<Driver>,
     signal: Arc<Signal>,
     waker: Waker,
     pub meter: Arc<Meter>,
@@ -64,10 +67,16 @@ impl Wake for Signal {
     }
 }
 
+type Driver = http1::Connection<TokioIo<Transport>, Body>;
+
+/// HTTP/1.1 has no handshake on the wire, so this is ready at once.
+async fn handshake(transport: Transport) -> hyper::Result<(http1::SendRequest<Body>, Driver)> {
+    http1::Builder::new().max_buf_size(READ_BUFFER).writev(false).handshake(TokioIo::new(transport)).await
+}
+
 impl Connection {
     pub async fn over(transport: Transport, meter: Arc<Meter>, replica: Arc<Replica>) -> hyper::Result<Box<Self>> {
-        let (sender, driver) =
-            http1::Builder::new().max_buf_size(READ_BUFFER).writev(false).handshake(TokioIo::new(transport)).await?;
+        let (sender, driver) = handshake(transport).await?;
         let signal = Arc::<Signal>::default();
         let now = Instant::now();
         Ok(Box::new(Self {
@@ -128,6 +137,27 @@ impl Connection {
         self.signal.holder.take();
         if self.was_disturbed() || !self.sender.is_ready() {
             self.run();
+        }
+    }
+
+    pub fn can_detach(&self) -> bool {
+        self.driver.is_some() && self.replica.origin.tls.is_none()
+    }
+
+    /// Takes the socket from hyper, with what hyper has read of it but not passed on.
+    pub fn detach(&mut self) -> Option<(TcpStream, Bytes)> {
+        let parts = self.driver.take()?.into_parts();
+        let Either::Left(socket) = parts.io.into_inner() else { return None };
+        Some((socket.into_stream()?, parts.read_buf))
+    }
+
+    /// Takes the socket back, once the answer has been read from it to its end.
+    pub fn attach(&mut self, stream: TcpStream) {
+        if let Some(Ok((sender, driver))) =
+            handshake(Either::Left(Socket::new(stream, self.meter.clone()))).now_or_never()
+        {
+            (self.sender, self.driver) = (sender, Some(driver));
+            self.finish();
         }
     }
 

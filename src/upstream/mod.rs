@@ -3,6 +3,7 @@
 mod call;
 mod connection;
 mod dial;
+mod download;
 mod exchange;
 mod failure;
 mod names;

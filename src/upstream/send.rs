@@ -11,7 +11,8 @@ use prometheus::IntCounter;
 use tokio::time::timeout;
 
 use super::dial::dial;
-use super::exchange::{self, Download, Hold};
+use super::download::{Download, Hold};
+use super::exchange;
 use super::names::Names;
 use super::pool::{Lane, Lease, Pool};
 use super::replicas::Replica;
@@ -117,7 +118,7 @@ impl Upstream {
         let reply = self.exchange(lease, call, hold, holder, &mut None).await;
         match (leader, &reply) {
             (Some(leader), Ok((head, Body::Whole(body)))) => leader.tell(|| Some(Ok((head.clone(), body.clone())))),
-            (Some(leader), Ok((_, Body::Stream(_)))) => leader.tell(|| None),
+            (Some(leader), Ok(_)) => leader.tell(|| None),
             (None, _) | (_, Err(Failure::Client(_))) => {}
             (Some(leader), Err(failure)) => leader.tell(|| Some(Err(*failure))),
         }
@@ -183,7 +184,8 @@ impl Upstream {
         replica.set_down(false);
 
         let (head, download) = Download::of(response, lease, call.limits.read_timeout.0);
-        let reply = download.into_reply(head, hold, call.client_stall).await?;
+        let reply =
+            download.into_reply(head, hold, call.may_splice && call.operation.is_harmless(), call.client_stall).await?;
         if let (Operation::UploadJar, (_, Body::Whole(body))) = (call.operation, &reply)
             && let Ok(uploaded) = serde_json::from_slice::<Uploaded>(body)
         {
@@ -224,12 +226,13 @@ impl Upstream {
             caller: None,
             client_left: &|| false,
             client_stall: limit,
+            may_splice: false,
             sent: &AtomicBool::new(false),
         };
         let mut used = None;
         match timeout(limit, self.exchange(lease, &mut call, Hold::UpTo(most), only, &mut used)).await {
             Ok(Ok((head, Body::Whole(body)))) => Ok((head.status, body)),
-            Ok(Ok((_, Body::Stream(_)))) => {
+            Ok(Ok(_)) => {
                 Err(MaybeSent::Broken("its answer is too large to list; lower Flink's jobstore.max-capacity").into())
             }
             Ok(Err(failure)) => Err(failure),

@@ -35,6 +35,10 @@ impl Socket {
         Self { stream: Some(stream), home: this_thread(), meter }
     }
 
+    pub fn into_stream(self) -> Option<TcpStream> {
+        self.stream
+    }
+
     /// Moves the socket to this thread's event loop, so that no thread waits on another's.
     fn here(&mut self) -> io::Result<Pin<&mut TcpStream>> {
         if self.home != this_thread() {

@@ -29,7 +29,11 @@ fn mark_of(request: &Message) -> Option<u64> {
 
 /// The only complete answer to the request with this mark.
 fn body_for(mark: u64) -> String {
-    format!("[{mark}]").repeat(if mark.is_multiple_of(97) { 40_000 } else { 3 })
+    format!("[{mark}]").repeat(match mark % 499 {
+        0 => 400_000,
+        1..5 => 40_000,
+        _ => 3,
+    })
 }
 
 fn unreliable(gate: Gate) -> Flink {

@@ -110,10 +110,11 @@ fn idle_clients_are_closed_but_not_one_that_waits_for_flink() {
 fn a_reader_that_stalls_loses_its_connection_to_flink() {
     let flink = Flink::start(|_, peer| peer.megabytes(300));
     let gateway = Gateway::before(&flink, "clients: {stall_timeout: 300ms}");
-    let mut reader = gateway.begin("GET /clusters/a/jobmanager/log");
-    wait_until("it was sent and has been given up", || flink.heads() == 1 && flink.open() == 0);
+    // A log is spliced, and a file of the UI is copied.
+    let readers = ["jobmanager/log", "main.js"].map(|path| gateway.begin(&format!("GET /clusters/a/{path}")));
+    wait_until("both were sent and have been given up", || flink.heads() == 2 && flink.open() == 0);
     gateway.wait_for_metric("client_connections", 0);
-    assert!(reader.read().is_err());
+    assert!(readers.into_iter().all(|mut reader| reader.read().is_err()));
     assert_eq!(gateway.metric("upstream_connections"), 0.0);
 }
 

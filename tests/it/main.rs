@@ -21,6 +21,7 @@ mod replicas;
 mod routing;
 mod sharing;
 mod shutdown;
+mod splicing;
 mod telemetry;
 #[allow(deprecated, reason = "the builders that take the process's only crypto provider are the short ones")]
 mod tls;

@@ -31,6 +31,20 @@ fn a_large_download_does_not_grow_the_process() {
 }
 
 #[test]
+fn nor_does_one_that_cannot_be_spliced() {
+    let flink = large_logs();
+    let gateway = Gateway::before(&flink, "");
+    let old_style = "GET /clusters/a/jobmanager/log HTTP/1.0\r\n\r\n";
+    let growth = growth_of(&gateway, || {
+        let mut stalled = gateway.connect();
+        stalled.write(old_style).unwrap();
+        assert_eq!(gateway.connect().exchange(old_style).unwrap().length, MEGABYTES * 1_000_000);
+        assert_eq!(stalled.answer().length, MEGABYTES * 1_000_000);
+    });
+    assert!(growth < ALLOWED_KIB, "{growth} KiB");
+}
+
+#[test]
 fn a_large_upload_does_not_grow_the_process() {
     let flink = large_logs();
     let gateway = Gateway::before(&flink, "");

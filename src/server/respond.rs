@@ -1,0 +1,65 @@
+//! One request: reads its body, calls the handler, and prepares the connection for the answer.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, Version, response};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+
+use super::watchdog::InFlight;
+use super::{Arrival, Handler, Server, payload};
+use crate::body::{self, Body, Unread};
+use crate::config::Scheme;
+
+pub(super) const CLOSE: HeaderValue = HeaderValue::from_static("close");
+
+/// An answer that the connection is to write itself, in hyper's place.
+pub(super) type Handover = Mutex<Option<Box<(response::Parts, Unread)>>>;
+
+pub(super) async fn respond<S: Handler>(
+    server: &Server<S>,
+    request: Request<Incoming>,
+    in_flight: InFlight,
+    handover: Option<&Handover>,
+) -> Result<Response<Body>, Infallible> {
+    let client = &in_flight.0;
+    let (head, body) = request.into_parts();
+    let version = head.version;
+    let last = head.headers.get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
+
+    let body = payload::receive(body, client, server.limits.stall_timeout.0).await;
+    let read_whole = matches!(body, Ok(Body::Whole(_)));
+    client.can_splice.store(read_whole && version == Version::HTTP_11 && client.scheme == Scheme::Http, Relaxed);
+    let answering = match body {
+        Ok(body) => {
+            server.handler.clone().call(Arrival { request: Request::from_parts(head, body), client: client.clone() })
+        }
+        Err(fault) => {
+            client.may_be_sending.store(true, Relaxed);
+            return Ok((server.refuse)(fault));
+        }
+    };
+    let (mut head, body) = answering.await?.into_parts();
+
+    let may_be_sending = !read_whole && version < Version::HTTP_2;
+    client.may_be_sending.store(may_be_sending, Relaxed);
+    if may_be_sending && !head.status.is_success() {
+        head.headers.insert(CONNECTION, CLOSE);
+    }
+    let body = match (body, handover) {
+        (Body::Unread(body), Some(handover)) => {
+            head.headers.extend(last.then_some((CONNECTION, CLOSE)));
+            *handover.lock() = Some(Box::new((head, *body)));
+            return pending().await;
+        }
+        (Body::Stream(stream), _) => body::guarded(stream, in_flight),
+        (whole, _) => {
+            client.closing.store(last, Relaxed);
+            whole
+        }
+    };
+    Ok(Response::from_parts(head, body))
+}
