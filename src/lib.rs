@@ -11,6 +11,7 @@ mod admin;
 pub mod gateway;
 
 mod api;
+mod dns;
 mod proxy;
 mod ui;
 
@@ -18,7 +19,6 @@ mod rejection;
 
 mod auth;
 mod discovery;
-mod dns;
 mod fleet;
 pub mod route;
 

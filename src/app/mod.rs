@@ -72,8 +72,8 @@ pub async fn serve(source: Source) -> Result<()> {
         let socket =
             UdpSocket::bind(dns.listen.0).await.map_err(|error| cannot_listen(dns.listen.0, "dns.listen", &error))?;
         info!(address = %socket.local_addr()?, suffix = dns.suffix.as_str(), "dns listening");
-        let serving =
-            NameServer { suffix: dns.suffix.clone(), listeners: addresses.clone() }.serve(socket, registry.clone());
+        let (suffix, listeners, fleet) = (dns.suffix.clone(), addresses.clone(), gateway.fleet.clone());
+        let serving = NameServer { suffix, listeners, registry: Box::new(registry.clone()), fleet }.serve(socket);
         // Closing the socket sends the operator to the next name server at once.
         tokio::spawn(shutdown.stopping.clone().run_until_cancelled_owned(serving));
     }

@@ -55,6 +55,10 @@ impl Status {
         JobState::ALL.into_iter().map(count).filter(|(_, count)| *count > 0)
     }
 
+    pub fn wants_tls(&self) -> bool {
+        self.error.as_deref() == Some(super::poll::WANTS_TLS)
+    }
+
     pub(super) fn began_since(&self, since: Instant) -> bool {
         self.began >= Some(since)
     }

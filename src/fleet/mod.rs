@@ -100,6 +100,16 @@ impl Fleet {
         self.members(|_| true).iter().map(|member| (member.name.clone(), member.status())).collect()
     }
 
+    /// One cluster's status as of its last change, or as of now if it was failing. Waits at most `limit`.
+    pub async fn status_of(&self, cluster: &ClusterName, limit: Duration) -> Option<Arc<Status>> {
+        let (member, now) = (self.members.read().get(cluster)?.clone(), Instant::now());
+        let retry = now.checked_sub(LOOK_GAP).filter(|_| member.status().health() == Health::Down);
+        let since = member.touched().max(retry).unwrap_or(member.joined);
+        member.ask(since);
+        wait_for(vec![(&member, since)], now + limit).await;
+        Some(member.status())
+    }
+
     /// The wanted clusters in order of name, after a look at those that may be out of date.
     pub async fn view(&self, wanted: impl Fn(&str) -> bool) -> Vec<(ClusterName, Arc<Status>)> {
         let (members, now) = (self.members(wanted), Instant::now());

@@ -18,6 +18,8 @@ const LARGEST_LIST: usize = 8 * 1024 * 1024;
 /// Applications cost a call more, so they are listed only while someone asks for them.
 const APPLICATIONS_WANTED_FOR: Duration = Duration::from_secs(600);
 
+pub(super) const WANTS_TLS: &str = "it redirects, as Flink does on a TLS port; use https:// for this cluster";
+
 pub(super) async fn run(fleet: Arc<Fleet>, member: Arc<Member>, first: Instant) {
     let mut planned = first;
     let mut last_planned = None::<Instant>;
@@ -111,9 +113,7 @@ async fn fetch<T: DeserializeOwned>(cluster: &Cluster, path: &str) -> Result<Opt
 
 fn not_flink(status: StatusCode) -> String {
     match status {
-        StatusCode::MOVED_PERMANENTLY => {
-            "it redirects, as Flink does on a TLS port; use https:// for this cluster".into()
-        }
+        StatusCode::MOVED_PERMANENTLY => WANTS_TLS.into(),
         StatusCode::SERVICE_UNAVAILABLE => "it answered 503, as Flink does while it elects a leader".into(),
         other => format!("it answered {} when asked for its jobs; check its URL and its log", other.as_u16()),
     }

@@ -1,18 +1,25 @@
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::RecordType;
 
-use crate::support::{Gateway, PATIENCE};
+use crate::support::{Flink, Gateway, PATIENCE};
 
 #[test]
 fn only_clusters_that_can_be_served_on_their_port_and_scheme_are_answered() {
     let gateway = Gateway::start("dns: {listen: '127.0.0.1:0'}\nclusters: {a: {url: x}}");
-    let port = gateway.address.port();
+    let (port, plain) = (
+        gateway.address.port(),
+        Flink::start_at((Ipv4Addr::new(127, 0, 0, 2), gateway.address.port()).into(), None, |_, peer| {
+            peer.json(200, "{}")
+        }),
+    );
+    let tls_unannounced = Flink::start(|_, peer| peer.answer(301, &["location: https://jm:8081/"], ""));
+    let (jm, secret) = (plain.address, tls_unannounced.address);
     gateway.reload("success", |folder| {
         folder.configure(&format!(
-            "dns: {{listen: '127.0.0.1:0'}}\nclusters:\n  orders.prod: {{url: 'jm:{port}'}}\n  mapped.prod: {{url: 'jm:1', service_port: {port}}}\n  \
-             port.prod: {{url: 'jm:1'}}\n  tls.prod: {{url: 'https://jm:{port}'}}"
+            "dns: {{listen: '127.0.0.1:0'}}\nclusters:\n  orders.prod: {{url: '{jm}'}}\n  mapped.prod: {{url: '127.0.0.1:1', service_port: {port}}}\n  \
+             port.prod: {{url: 'jm:1'}}\n  tls.prod: {{url: 'https://{jm}'}}\n  secret.prod: {{url: '{secret}', service_port: {port}}}"
         ));
     });
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -33,7 +40,9 @@ fn only_clusters_that_can_be_served_on_their_port_and_scheme_are_answered() {
         assert_eq!(ask(&name, RecordType::A), (ResponseCode::NoError, "127.0.0.1".into()));
         assert_eq!(ask(&name, RecordType::AAAA), (ResponseCode::NoError, String::new()));
     }
-    for direct in ["port-rest.prod", "tls-rest.prod", "gone-rest.prod", "orders.prod", "s3.example.com"] {
+    for direct in
+        ["port-rest.prod", "tls-rest.prod", "secret-rest.prod", "gone-rest.prod", "orders.prod", "s3.example.com"]
+    {
         assert_eq!(
             ask(&format!("{direct}.flink-gateway.internal."), RecordType::A).0,
             ResponseCode::NXDomain,
