@@ -6,7 +6,8 @@ JobManager answers and does. E2E_SEED picks other spellings.
 
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -41,6 +42,18 @@ def spellings(path: str, rng: random.Random) -> Iterator[str]:
     yield path
     for _ in range(SPELLINGS_PER_PATH):
         yield sometimes(0.3, PREFIXES, "") + "/" + "".join(map(respell, path[1:])) + sometimes(0.5, SUFFIXES, "")
+
+
+def send_all(method: str, paths: Iterable[str], routes: list[Client]) -> dict[tuple[str, int], Response]:
+    """Replies by path and route number. Side by side, since a call by job id may wait a second for a fresh look."""
+    body = None if method == "GET" else {}
+    with ThreadPoolExecutor(64) as pool:
+        pending = {
+            (path, number): pool.submit(route.request, method, path, body)
+            for path in paths
+            for number, route in enumerate(routes)
+        }
+    return {key: reply.result() for key, reply in pending.items()}
 
 
 @pytest.fixture
@@ -80,7 +93,7 @@ def test_no_spelling_shows_a_viewer_configuration_logs_or_dumps(routes, cluster,
         # Without this, a generator that made only nonsense would pass.
         assert path in understood and len(understood) > 10, f"Flink understood only {understood}"
 
-        leaks = [(route, spelling) for spelling in tried for route in routes if reveals(route.get(spelling))]
+        leaks = [sent for sent, reply in send_all("GET", tried, routes).items() if reveals(reply)]
         assert leaks == [], f"seed {SEED}"
 
     assert [route.get(f"/jobs/{job}/status").ok() for route in routes] == [{"status": "RUNNING"}] * len(routes)
@@ -111,10 +124,8 @@ def test_no_spelling_lets_a_viewer_change_anything_or_run_code(routes, cluster, 
 
     before = effects()
     for method, path in calls:
-        for spelling in set(spellings(path, rng)):
-            for route in routes:
-                reply = route.request(method, spelling, {})
-                assert reply.status >= 400, f"seed {SEED}: {method} {spelling} by {route} gave {reply}"
+        replies = send_all(method, set(spellings(path, rng)), routes)
+        assert [sent for sent, reply in replies.items() if reply.status < 400] == [], f"{method}, seed {SEED}"
     assert effects() == before, f"seed {SEED}"
 
     # The same calls, made directly, do leave the traces looked for above.
