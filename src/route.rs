@@ -84,6 +84,12 @@ impl Router {
         }
     }
 
+    pub fn was_told_of(&self, registry: &Registry, authority: &str) -> bool {
+        let host = host_of(authority);
+        let fits_template = self.template.as_ref().is_some_and(|template| template.cluster_in(&host).is_some());
+        self.is_own(&host) || fits_template || registry.owner_of(&host).is_some()
+    }
+
     fn is_own(&self, host: &str) -> bool {
         host.parse::<Ipv4Addr>().is_ok()
             || host

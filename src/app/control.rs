@@ -105,7 +105,7 @@ impl Control {
         }
         self.files = files;
         let outcome = loaded
-            .and_then(|loaded| self.keeps_listeners_safe(&loaded).map(|()| loaded))
+            .and_then(|loaded| self.suits_what_is_running(&loaded).map(|()| loaded))
             .map(|loaded| self.apply(loaded));
         if let Err(problems) = &outcome {
             error!(problems, "the configuration was not reloaded; the last good one stays in force");
@@ -113,13 +113,16 @@ impl Control {
         self.gateway.metrics.reloaded(outcome.is_ok());
     }
 
-    /// The listeners stay as they were at the start, whatever the new file says of them.
-    fn keeps_listeners_safe(&self, new: &Loaded) -> Result<(), String> {
+    /// The listeners and discovery stay as they were at the start, whatever the new file says of them.
+    fn suits_what_is_running(&self, new: &Loaded) -> Result<(), String> {
         if new.config.auth.is_none() && self.at_start.listeners().iter().any(|(address, _)| !address.ip().is_loopback())
         {
             return Err(
                 "auth: is needed for as long as the gateway listens beyond loopback; put it back, or restart".into()
             );
+        }
+        if new.config.clusters.is_empty() && self.discovery.is_none() {
+            return Err("clusters: are needed until a restart turns discovery on; put them back, or restart".into());
         }
         if new.tls.is_none() && self.at_start.tls.is_some() {
             return Err("tls: is needed for as long as the gateway serves TLS; put it back, or restart".into());

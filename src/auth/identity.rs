@@ -33,11 +33,12 @@ impl Identity {
         self.everywhere.is_some()
     }
 
-    pub fn sees_any(&self) -> bool {
-        self.sees_all() || !self.on_some.is_empty()
+    /// The highest role that it has on any cluster.
+    pub fn best_role(&self) -> Option<Role> {
+        self.on_some.iter().map(|(_, role)| *role).max().max(self.everywhere)
     }
 
-    pub(super) fn is_anonymous(&self) -> bool {
+    pub fn is_anonymous(&self) -> bool {
         self.name == ANONYMOUS
     }
 }

@@ -102,7 +102,7 @@ limits! {
     connect_timeout: Span = Span::seconds(3),
     /// For the start of an answer, and for silence within a body.
     read_timeout: Span = Span::seconds(60),
-    /// For the start of an answer to a deploy call, such as a jar run.
+    /// For the start of an answer to an upload, a jar run or a submission.
     deploy_timeout: Span = Span::seconds(15 * 60),
     /// An unused connection is closed after this.
     idle_timeout: Span = Span::seconds(60),

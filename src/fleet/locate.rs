@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Fleet, Health, LOOK_TIMEOUT, wait_for};
-use crate::flink::{ClusterName, Subject};
+use crate::flink::{ClusterName, Operation, Subject};
 
 /// How long a read waits for clusters that were just changed, one of which may hang.
 const CATCH_UP: Duration = Duration::from_millis(250);
@@ -25,9 +25,16 @@ impl Fleet {
     pub async fn locate(
         &self,
         subject: Subject,
-        harmless: bool,
+        operation: Operation,
         visible: impl Fn(&str) -> bool + Copy,
     ) -> Result<ClusterName, Miss> {
+        // After a stop no copy is live, and the client still has to fetch its savepoint's path.
+        if operation == Operation::TriggerStatus
+            && let Some(cluster) = self.last_changed_on(subject).filter(|cluster| visible(cluster.as_str()))
+        {
+            return Ok(cluster);
+        }
+        let harmless = operation.is_harmless();
         let is_application = matches!(subject, Subject::Application(_));
         // Applications are not kept up to date unless someone has been asking.
         let indexed = !is_application
@@ -44,7 +51,17 @@ impl Fleet {
                 return Ok(cluster);
             }
         }
-        Box::pin(self.look_for(subject, visible)).await
+        Box::pin(self.look_for(subject, harmless, visible)).await
+    }
+
+    fn last_changed_on(&self, subject: Subject) -> Option<ClusterName> {
+        let recent = self.recent_changes.lock();
+        let (_, cluster) = recent.iter().find(|(changed, _)| *changed == subject)?;
+        // Unless the job has since been started elsewhere.
+        let index = self.index.read();
+        let is_live_elsewhere = index.copies(subject).iter().any(|copy| copy.live && copy.cluster != *cluster);
+        let is_still_there = index.copies(subject).iter().any(|copy| copy.cluster == *cluster);
+        (is_still_there && !is_live_elsewhere).then(|| cluster.clone())
     }
 
     async fn catch_up(&self, visible: impl Fn(&str) -> bool) {
@@ -54,16 +71,18 @@ impl Fleet {
             changed.iter().filter(|name| visible(name.as_str())).filter_map(|name| all.get(name).cloned()).collect()
         };
         let now = Instant::now();
-        let looks: Vec<_> = members.iter().filter_map(|member| Some((member, member.touched()?))).collect();
+        let mut looks: Vec<_> = members.iter().filter_map(|member| Some((member, member.touched()?))).collect();
         looks.iter().for_each(|(member, since)| member.ask(*since));
-        wait_for(
-            looks.into_iter().filter(|(member, _)| member.status().health() == Health::Up).collect(),
-            now + CATCH_UP,
-        )
-        .await;
+        looks.retain(|(member, _)| member.status().health() == Health::Up);
+        wait_for(&looks, now + CATCH_UP).await;
     }
 
-    async fn look_for(&self, subject: Subject, visible: impl Fn(&str) -> bool + Copy) -> Result<ClusterName, Miss> {
+    async fn look_for(
+        &self,
+        subject: Subject,
+        harmless: bool,
+        visible: impl Fn(&str) -> bool + Copy,
+    ) -> Result<ClusterName, Miss> {
         let (members, now) = (self.members(visible), Instant::now());
         members.iter().for_each(|member| member.ask(now));
         let (down, others): (Vec<_>, Vec<_>) = members
@@ -72,11 +91,11 @@ impl Fleet {
             .partition(|(member, _)| member.status().health() == Health::Down);
 
         // Clusters that were down may hang, so they are waited for only if the others have no live copy.
-        wait_for(others, now + LOOK_TIMEOUT).await;
+        wait_for(&others, now + LOOK_TIMEOUT).await;
         if let Ok((cluster, true)) = self.choose(subject, visible) {
             return Ok(cluster);
         }
-        wait_for(down, now + LOOK_TIMEOUT).await;
+        wait_for(&down, now + LOOK_TIMEOUT).await;
 
         let silent = members.iter().filter(|member| {
             let status = member.status();
@@ -86,6 +105,10 @@ impl Fleet {
         let silent: Vec<_> = silent.map(|member| member.name.clone()).collect();
         match self.choose(subject, visible) {
             Err(Miss::Nowhere) if !silent.is_empty() => Err(Miss::Unsure(silent)),
+            // Flink's "already finished" for an old copy would hide that the job runs on a silent cluster.
+            Ok((cluster, false)) if !harmless && silent.iter().any(|other| *other != cluster) => {
+                Err(Miss::Unsure(silent))
+            }
             chosen => chosen.map(|(cluster, _)| cluster),
         }
     }

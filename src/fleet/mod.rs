@@ -5,7 +5,7 @@ mod locate;
 mod member;
 mod poll;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,13 +19,15 @@ pub use locate::Miss;
 use member::Member;
 pub use member::{Health, Status};
 
-use crate::flink::{ClusterName, Operation};
+use crate::flink::{ClusterName, Operation, Subject};
 use crate::registry::Registry;
 
 /// How long a request waits for clusters to answer a look.
 const LOOK_TIMEOUT: Duration = Duration::from_secs(3);
-/// However many requests ask, a cluster is polled at most this often, unless it was changed.
+/// However many requests ask, a cluster is polled at most this often.
 const LOOK_GAP: Duration = Duration::from_secs(1);
+/// Or this often, right after a change.
+const LOOK_GAP_AFTER_CHANGE: Duration = Duration::from_millis(100);
 /// Flink answers a cancel before it has happened, so a changed cluster is watched for this long.
 const SETTLING: Duration = Duration::from_secs(60);
 
@@ -37,6 +39,8 @@ pub struct Fleet {
     /// Changed through the gateway and not polled since; `any_changed` saves lookups the lock.
     changed: Mutex<BTreeSet<ClusterName>>,
     any_changed: AtomicBool,
+    /// Where the latest changes to jobs went, newest first.
+    recent_changes: Mutex<VecDeque<(Subject, ClusterName)>>,
     applications_asked: Mutex<Option<Instant>>,
 }
 
@@ -71,7 +75,13 @@ impl Fleet {
     }
 
     /// Call when an operation has ended, however it ended, so that the next list shows its effect.
-    pub fn note(&self, cluster: &ClusterName, operation: Operation) {
+    pub fn note(&self, cluster: &ClusterName, operation: Operation, subject: Option<Subject>) {
+        const REMEMBERED_CHANGES: usize = 256;
+        if let (Operation::Stop | Operation::Savepoint | Operation::Checkpoint, Some(subject)) = (operation, subject) {
+            let mut recent = self.recent_changes.lock();
+            recent.truncate(REMEMBERED_CHANGES - 1);
+            recent.push_front((subject, cluster.clone()));
+        }
         // A stop or savepoint ends while its client asks for the trigger's status.
         let changes =
             !operation.is_harmless() && operation != Operation::Heartbeat || operation == Operation::TriggerStatus;
@@ -100,14 +110,14 @@ impl Fleet {
         self.members(|_| true).iter().map(|member| (member.name.clone(), member.status())).collect()
     }
 
-    /// One cluster's status as of its last change, or as of now if it was failing. Waits at most `limit`.
+    /// One cluster's status as of its last change, or as of now if it was failing. `None` if that takes over `limit`.
     pub async fn status_of(&self, cluster: &ClusterName, limit: Duration) -> Option<Arc<Status>> {
         let (member, now) = (self.members.read().get(cluster)?.clone(), Instant::now());
         let retry = now.checked_sub(LOOK_GAP).filter(|_| member.status().health() == Health::Down);
         let since = member.touched().max(retry).unwrap_or(member.joined);
         member.ask(since);
-        wait_for(vec![(&member, since)], now + limit).await;
-        Some(member.status())
+        wait_for(&[(&member, since)], now + limit).await;
+        Some(member.status()).filter(|status| status.began_since(since))
     }
 
     /// The wanted clusters in order of name, after a look at those that may be out of date.
@@ -131,16 +141,27 @@ impl Fleet {
             member.ask(since);
             looks.extend(worth_waiting.then_some((member, since)));
         }
-        wait_for(looks, now + LOOK_TIMEOUT).await;
-        members.iter().map(|member| (member.name.clone(), member.status())).collect()
+        wait_for(&looks, now + LOOK_TIMEOUT).await;
+        let mut view: Vec<_> = members.iter().map(|member| (member.name.clone(), member.status())).collect();
+        // Entries that should have been renewed and were not must not pass for fresh.
+        for (member, since) in looks {
+            if let Ok(index) = view.binary_search_by(|(name, _)| name.cmp(&member.name))
+                && let (_, status) = &mut view[index]
+                && status.health() == Health::Up
+                && !status.began_since(since)
+            {
+                Arc::make_mut(status).error = Some("it is slow to answer; check the JobManager".into());
+            }
+        }
+        view
     }
 }
 
 /// Waits until each member has finished a poll that began at or after its time, or for the deadline.
-async fn wait_for(looks: Vec<(&Arc<Member>, Instant)>, deadline: Instant) {
+async fn wait_for(looks: &[(&Arc<Member>, Instant)], deadline: Instant) {
     let all = async {
         for (member, since) in looks {
-            member.polled_since(since).await;
+            member.polled_since(*since).await;
         }
     };
     let _ = timeout_at(deadline, all).await;

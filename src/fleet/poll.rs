@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{info, warn};
 
 use super::member::{Health, Member, Status};
-use super::{Fleet, LOOK_GAP};
+use super::{Fleet, LOOK_GAP, LOOK_GAP_AFTER_CHANGE};
 use crate::flink::wire::{ApplicationList, JobList};
 use crate::registry::Cluster;
 
@@ -30,7 +30,8 @@ pub(super) async fn run(fleet: Arc<Fleet>, member: Arc<Member>, first: Instant) 
         }
         let asked = demand.asked.filter(|asked| began < Some(*asked)).map(|asked| match began {
             Some(began) if demand.touched <= Some(began) => began + LOOK_GAP,
-            _ => asked,
+            Some(began) => began + LOOK_GAP_AFTER_CHANGE,
+            None => asked,
         });
         let Some(due) = [interval.map(|_| planned), asked].into_iter().flatten().min() else {
             member.replan.notified().await;

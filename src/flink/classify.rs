@@ -64,12 +64,15 @@ pub fn classify(method: &Method, path: &str) -> Meaning {
     let router = ROUTERS.iter().find(|(known, _)| *known == method);
     if let Some(found) = router.and_then(|(_, router)| router.at(api).ok()) {
         meaning.operation = *found.value;
-        meaning.jar = found.params.get("jar").map(Box::from);
+        meaning.jar = api.strip_prefix("/jars/").and_then(|_| found.params.get("jar")).map(Box::from);
     } else if method == "GET" && is_ui_file(&path) {
         meaning.operation = Operation::UiFile;
     }
 
-    let id_after = |prefix| JobId::parse(api.strip_prefix(prefix)?.split('/').next()?);
+    let id_after = |prefix| {
+        let (id, rest) = api.strip_prefix(prefix)?.split_at_checked(JobId::DIGITS)?;
+        JobId::parse(id).filter(|_| rest.is_empty() || rest.starts_with('/'))
+    };
     meaning.subject =
         id_after("/jobs/").map(Subject::Job).or_else(|| id_after("/applications/").map(Subject::Application));
     meaning
@@ -107,13 +110,10 @@ fn as_flink_reads(path: &str) -> Option<Cow<'_, str>> {
 
 /// The common case: nothing to decode, trim or doubt.
 fn is_plain(path: &str) -> bool {
-    let bytes = path.as_bytes();
     let plain_byte = |b: u8| b.is_ascii_alphanumeric() | (b.wrapping_sub(b'-') < 3) | (b == b'_');
-    let plain_pair = |(&a, &b): (&u8, &u8)| plain_byte(b) & !((a == b'/') & ((b == b'/') | (b == b'.')));
     // No early exit, so that the compiler can vectorise the loop.
-    path.starts_with('/')
-        && !path.ends_with('/')
-        && bytes.iter().zip(&bytes[1..]).fold(true, |plain, pair| plain & plain_pair(pair))
+    let odd_bytes = path.bytes().fold(0, |odd, b| odd | u8::from(!plain_byte(b)));
+    odd_bytes == 0 && path.starts_with('/') && !path.ends_with('/') && !path.contains("//") && !path.contains("/.")
 }
 
 /// Whether a server that resolves `..`, after any amount of decoding, would climb out of a prefix.

@@ -62,12 +62,14 @@ impl fmt::Display for ClusterName {
 pub struct JobId(u128);
 
 impl JobId {
+    pub const DIGITS: usize = 32;
+
     pub fn parse(text: &str) -> Option<Self> {
-        // `from_str_radix` alone would take a sign.
-        if text.len() != 32 || text.starts_with('+') {
-            return None;
-        }
-        u128::from_str_radix(text, 16).ok().map(Self)
+        // `from_str_radix` alone would take a sign. It is much faster on 64 bits than on 128.
+        let half =
+            |digits: &str| u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+')).map(u128::from);
+        let (upper, lower) = text.split_at_checked(Self::DIGITS / 2).filter(|_| text.len() == Self::DIGITS)?;
+        Some(Self(half(upper)? << 64 | half(lower)?))
     }
 }
 

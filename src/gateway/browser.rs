@@ -4,6 +4,7 @@ use http::header::{ACCEPT, CONTENT_SECURITY_POLICY, LOCATION, ORIGIN, REFERER, U
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
 
 use super::{Asked, Live};
+use crate::auth::Identity;
 use crate::body::{self, Body, ClientFault};
 use crate::config::Scheme;
 use crate::flink::Operation;
@@ -15,7 +16,25 @@ pub(super) fn is_browser(headers: &HeaderMap) -> bool {
     headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
 }
 
-pub(super) fn is_cross_site(asked: &Asked<'_>, operation: Operation) -> bool {
+/// Checks a call above the read class.
+pub(super) fn guard(
+    live: &Live,
+    asked: &Asked<'_>,
+    identity: &Identity,
+    operation: Operation,
+) -> Result<(), Rejection> {
+    if is_cross_site(asked, operation) {
+        return Err(Rejection::CrossSite);
+    }
+    // A page's author can point its own name at the gateway. That brings no login along, but `anonymous` needs none.
+    if identity.is_anonymous() && is_browser(asked.headers) && !live.router.was_told_of(&live.registry, asked.authority)
+    {
+        return Err(Rejection::UnknownHost);
+    }
+    Ok(())
+}
+
+fn is_cross_site(asked: &Asked<'_>, operation: Operation) -> bool {
     let headers = asked.headers;
     // `same-site` is not enough: clusters on one `host_template` are the same site.
     if let Some(site) = headers.get("sec-fetch-site") {

@@ -135,15 +135,12 @@ impl Gateway {
 
         let identity = live.auth.identify(asked.headers, asked.client.certificate.get(), &self.reviewer).await?;
         record.identity = Some(identity.clone());
-        if needed > Role::Viewer && route != Route::UnknownHost && browser::is_cross_site(&asked, operation) {
-            return Err(Rejection::CrossSite);
-        }
 
         match (named, own_route, meaning.subject) {
             (Some(name), ..) => live.auth.authorize(&identity, name, needed)?,
             // To someone who sees only some clusters, an unknown Host looks like that of a hidden one.
             _ if route == Route::UnknownHost && identity.sees_all() => return Err(Rejection::UnknownHost),
-            _ if route == Route::UnknownHost || !identity.sees_any() => {
+            _ if route == Route::UnknownHost || identity.best_role() < Some(needed) => {
                 return Err(live.auth.refusal(&identity, needed).into());
             }
             (None, None, None) => return Err(Rejection::NoClusterNamed),
@@ -152,12 +149,15 @@ impl Gateway {
                 return Box::pin(own.answer(&self.fleet, &identity, asked.uri.query())).await.map(Decision::Answer);
             }
             (None, None, Some(subject)) => {
-                let found = self.fleet.locate(subject, operation.is_harmless(), |name| identity.sees(name)).await;
+                let found = self.fleet.locate(subject, operation, |name| identity.sees(name)).await;
                 let name = found.map_err(|miss| Rejection::NotLocated(subject, miss))?;
                 cluster = live.registry.get(name.as_str());
                 record.routed(Some(&meaning), Some(name.as_str()), cluster);
                 live.auth.authorize(&identity, name.as_str(), needed)?;
             }
+        }
+        if needed > Role::Viewer {
+            browser::guard(live, &asked, &identity, operation)?;
         }
         let cluster = cluster.ok_or_else(|| Rejection::UnknownCluster(record.cluster_name().cloned()))?;
 

@@ -117,7 +117,7 @@ impl Drop for Record<'_> {
             metrics.rejections.with_label_values(&[reason]).inc();
         }
         if let (Some(cluster), Some(operation), true) = (&self.cluster, self.operation, self.sent.load(Relaxed)) {
-            self.gateway.fleet.note(&cluster.spec.name, operation);
+            self.gateway.fleet.note(&cluster.spec.name, operation, self.subject);
         }
 
         let class = self.operation.map_or(Class::Read, Operation::class);

@@ -7,27 +7,36 @@ use crate::body::Body;
 
 const CLUSTER: HeaderName = HeaderName::from_static("x-flink-gateway-cluster");
 
-pub(super) fn for_cluster(headers: &mut HeaderMap, body: &Body, via: HeaderValue) {
+/// Leaves out `host`, which depends on the replica.
+pub(super) fn for_cluster(headers: &HeaderMap, body: &Body, via: &HeaderValue) -> Vec<(HeaderName, HeaderValue)> {
+    let hop = Hop::of(headers);
     // Credentials are the gateway's. It also answers `expect` and does the compressing itself.
-    remove(headers, |name| {
-        matches!(name, "authorization" | "proxy-authorization" | "cookie" | "expect" | "accept-encoding")
-    });
-    if !headers.contains_key(CONTENT_LENGTH) {
+    let stays = |name: &HeaderName| {
+        name == HOST
+            || hop.owns(name)
+            || matches!(
+                name.as_str(),
+                "authorization" | "proxy-authorization" | "cookie" | "expect" | "accept-encoding"
+            )
+    };
+    let mut sent = Vec::with_capacity(headers.len() + 2);
+    sent.extend(headers.iter().filter(|(name, _)| !stays(name)).map(|(name, value)| (name.clone(), value.clone())));
+    // Hyper works out the length of a whole body, but takes a GET's stream for no body at all.
+    if !sent.iter().any(|(name, _)| name == CONTENT_LENGTH) {
         match body {
-            Body::Whole(bytes) if !bytes.is_empty() => drop(headers.insert(CONTENT_LENGTH, bytes.len().into())),
-            Body::Whole(_) => {}
-            _ => drop(headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))),
+            Body::Whole(bytes) => sent.extend((!bytes.is_empty()).then(|| (CONTENT_LENGTH, bytes.len().into()))),
+            _ => sent.push((TRANSFER_ENCODING, HeaderValue::from_static("chunked"))),
         }
     }
-    // A placeholder, which keeps the header first and is replaced once the replica is known.
-    headers.insert(HOST, HeaderValue::from_static(""));
-    headers.append(VIA, via);
+    sent.push((VIA, via.clone()));
+    sent
 }
 
-/// Gives whether there is a `location` to rewrite.
-pub(super) fn for_client(headers: &mut HeaderMap, cluster: &HeaderValue) -> bool {
+/// Also takes out `location`, which must be rewritten, and gives it.
+pub(super) fn for_client(headers: &mut HeaderMap, cluster: &HeaderValue) -> Option<HeaderValue> {
+    let hop = Hop::of(headers);
     // Flink lets every site read its API. The others would act on the gateway's origin, beyond this cluster.
-    remove(headers, |name| {
+    let is_unwanted = |name: &str| {
         name.starts_with("access-control-")
             || matches!(
                 name,
@@ -42,52 +51,54 @@ pub(super) fn for_client(headers: &mut HeaderMap, cluster: &HeaderValue) -> bool
                     | "www-authenticate"
                     | "nel"
                     | "report-to"
+                    | "location"
             )
-    });
+    };
+    let (mut from, mut location) = (0, None);
+    // Removing moves the last name into the gap, so the search goes on from the same place.
+    while let Some((index, name)) =
+        headers.keys().enumerate().skip(from).find(|(_, name)| hop.owns(name) || is_unwanted(name.as_str()))
+    {
+        let name = name.clone();
+        location = headers.remove(&name).filter(|_| name == LOCATION).or(location);
+        from = index;
+    }
     headers.insert(CLUSTER, cluster.clone());
-    headers.contains_key(LOCATION)
+    location
 }
 
-/// Removes what belongs to one hop, and whatever else is `unwanted`.
-fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let mut from = 0;
-    loop {
-        let is_for_one_hop = |name: &str| {
-            matches!(
-                name,
-                "connection"
-                    | "keep-alive"
-                    | "proxy-connection"
-                    | "proxy-authenticate"
-                    | "te"
-                    | "trailer"
-                    | "transfer-encoding"
-                    | "upgrade"
-            )
-        };
-        // Removing moves the last name into the gap, so the search goes on from the same place.
-        let found = headers
-            .keys()
-            .enumerate()
-            .skip(from)
-            .find(|(_, name)| is_for_one_hop(name.as_str()) || unwanted(name.as_str()));
-        let Some((index, name)) = found.map(|(index, name)| (index, name.clone())) else { return };
-        from = index;
-        let Some(value) = headers.remove(&name) else { return };
-        if name == TRANSFER_ENCODING {
-            headers.remove(CONTENT_LENGTH);
-            from = 0;
-        } else if name == CONNECTION && !matches!(value.as_bytes(), b"close" | b"keep-alive") {
-            for listed in value.to_str().unwrap_or_default().split(',') {
-                headers.remove(listed.trim());
+/// Tells which of a message's headers belong to one hop only.
+#[derive(Default)]
+struct Hop {
+    chunked: bool,
+    listed: Vec<HeaderName>,
+}
+
+impl Hop {
+    fn of(headers: &HeaderMap) -> Self {
+        let mut this = Self::default();
+        for (name, value) in headers {
+            this.chunked |= name == TRANSFER_ENCODING;
+            if name == CONNECTION && !matches!(value.as_bytes(), b"close" | b"keep-alive") {
+                let names = value.as_bytes().split(|&b| b == b',');
+                this.listed.extend(names.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()));
             }
-            from = 0;
+        }
+        this
+    }
+
+    fn owns(&self, name: &HeaderName) -> bool {
+        match name.as_str() {
+            "connection" | "keep-alive" | "proxy-connection" | "proxy-authenticate" | "te" | "trailer"
+            | "transfer-encoding" | "upgrade" => true,
+            "content-length" => self.chunked,
+            _ => self.listed.contains(name),
         }
     }
 }
 
-/// The bytes that the headers take on the wire, with all line ends of the head.
-pub(super) fn size(headers: &HeaderMap, host: usize) -> usize {
+/// The bytes that the headers take on the wire, with `host` and all line ends of the head.
+pub(super) fn size(headers: &[(HeaderName, HeaderValue)], host: usize) -> usize {
     let lines = headers.iter().map(|(name, value)| name.as_str().len() + ": \r\n".len() + value.len());
-    lines.sum::<usize>() + host + "\r\n\r\n".len()
+    lines.sum::<usize>() + "\r\nhost: \r\n\r\n".len() + host
 }

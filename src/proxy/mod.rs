@@ -63,11 +63,11 @@ impl Proxy {
         to: &Forward<'a>,
         client_left: &'a (dyn Fn() -> bool + Sync),
     ) -> Result<Call<'a>, Rejection> {
-        let (mut head, body) = request.into_parts();
+        let (head, body) = request.into_parts();
         let spec = &to.cluster.spec;
         let target = target(&head.uri, to.prefix.length(), &spec.destination.prefix)?;
         let body = within(body, spec.settings.limits.max_upload_size.0)?;
-        headers::for_cluster(&mut head.headers, &body, self.via.clone());
+        let headers = headers::for_cluster(&head.headers, &body, &self.via);
 
         let line = head.method.as_str().len()
             + target.path_and_query().map_or(0, |target| target.as_str().len())
@@ -75,13 +75,13 @@ impl Proxy {
         if line > LONGEST_LINE {
             return Err(Rejection::UriTooLong);
         }
-        if line + headers::size(&head.headers, to.cluster.longest_host) > LARGEST_HEAD {
+        if line + headers::size(&headers, to.cluster.longest_host) > LARGEST_HEAD {
             return Err(Rejection::HeadTooLarge);
         }
         Ok(Call {
             method: head.method,
             target,
-            headers: head.headers,
+            headers,
             body,
             operation: to.meaning.operation,
             jar: to.meaning.jar.as_deref(),
@@ -96,7 +96,8 @@ impl Proxy {
     }
 
     pub async fn forward(&self, request: Request<Body>, to: Forward<'_>) -> Result<Response<Body>, Rejection> {
-        let client_left = || to.client.has_left();
+        // For a read it is enough that hyper drops this future when it sees the client leave.
+        let client_left = || !to.meaning.operation.is_harmless() && to.client.has_left();
         let mut call = self.prepare(request, &to, &client_left)?;
         let harmless = call.operation.is_harmless();
         let reply = tokio::select! {
@@ -108,9 +109,7 @@ impl Proxy {
         let failed = |failure| Rejection::Upstream { cluster: to.cluster.spec.name.clone(), failure, harmless };
         let (mut head, body) = reply.map_err(failed)?;
         head.version = http::Version::HTTP_11;
-        if headers::for_client(&mut head.headers, &to.cluster.name_header)
-            && let Some(location) = head.headers.remove(LOCATION)
-        {
+        if let Some(location) = headers::for_client(&mut head.headers, &to.cluster.name_header) {
             let location =
                 redirect::keep_on_route(&location, &call.target, &to.cluster.spec, to.prefix).map_err(failed)?;
             head.headers.extend(location.map(|location| (LOCATION, location)));

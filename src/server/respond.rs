@@ -55,10 +55,11 @@ pub(super) async fn respond<S: Handler>(
             *handover.lock() = Some(Box::new((head, *body)));
             return pending().await;
         }
-        (Body::Stream(stream), _) => body::guarded(stream, in_flight),
-        (whole, _) => {
+        // An HTTP/2 client can stall one stream without blocking the socket; that then counts as being idle.
+        (Body::Stream(stream), _) if version < Version::HTTP_2 => body::guarded(stream, in_flight),
+        (other, _) => {
             client.closing.store(last, Relaxed);
-            whole
+            other
         }
     };
     Ok(Response::from_parts(head, body))

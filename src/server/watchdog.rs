@@ -137,12 +137,14 @@ pub(super) struct Watchdog<'a> {
     limits: &'a Clients,
     seen: (Waiting, u64),
     deadline: Option<Instant>,
+    /// The timer knows whom to wake, and need not be polled until it fires.
+    armed: bool,
 }
 
 impl<'a> Watchdog<'a> {
     /// The timer is already set for the first head.
     pub fn new(timer: Pin<&'a mut Sleep>, limits: &'a Clients) -> Self {
-        Self { deadline: Some(timer.deadline()), timer, limits, seen: (Waiting::ForHead, 0) }
+        Self { deadline: Some(timer.deadline()), timer, limits, seen: (Waiting::ForHead, 0), armed: false }
     }
 
     /// Call after each poll of the connection. Ready when the client has been too slow.
@@ -163,7 +165,11 @@ impl<'a> Watchdog<'a> {
             // A later deadline is dealt with when the timer fires.
             if let Some(deadline) = self.deadline.filter(|deadline| *deadline < self.timer.deadline()) {
                 self.timer.as_mut().reset(deadline);
+                self.armed = false;
             }
+        }
+        if std::mem::replace(&mut self.armed, true) && !self.timer.is_elapsed() {
+            return Poll::Pending;
         }
         loop {
             ready!(self.timer.as_mut().poll(cx));

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use http::{HeaderMap, Method, Uri, response};
+use http::{HeaderName, HeaderValue, Method, Uri, response};
 
 use crate::body::Body;
 use crate::config::Limits;
@@ -14,7 +14,7 @@ pub struct Call<'a> {
     /// The path and query as the cluster gets them.
     pub target: Uri,
     /// Everything but `host`, which depends on the replica.
-    pub headers: HeaderMap,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
     pub body: Body,
     pub operation: Operation,
     pub jar: Option<&'a str>,
@@ -34,7 +34,7 @@ pub struct Call<'a> {
 impl Call<'_> {
     pub(super) fn answer_timeout(&self) -> Duration {
         match self.operation.class() {
-            Class::Deploy => self.limits.deploy_timeout.0,
+            Class::Deploy if self.operation.is_long() => self.limits.deploy_timeout.0,
             _ => self.limits.read_timeout.0,
         }
     }

@@ -41,7 +41,7 @@ async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str
     let transport = match &replica.origin.tls {
         None => Either::Left(socket),
         Some((tls, name)) => {
-            let closed = "it closed the connection during the TLS handshake; check its scheme, and whether it wants a client certificate";
+            let closed = "it closed the connection during the TLS handshake; check its scheme, or if it wants a client certificate, set tls.keystore";
             let stream = Box::pin(tls.connector().connect(name.clone(), socket)).await;
             Either::Right(Box::new(stream.map_err(|error| tls::explain_cluster_failure(&error).unwrap_or(closed))?))
         }

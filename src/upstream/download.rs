@@ -90,14 +90,14 @@ impl Download {
         client_stall: Duration,
     ) -> Result<Reply, MaybeSent> {
         let declared = self.body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
-        let stays_open =
-            head.version == Version::HTTP_11 && head.headers.get(CONNECTION).is_none_or(|value| value == "keep-alive");
         if let Some(length @ WORTH_SPLICING..) = declared
             && may_splice
             && head.status == StatusCode::OK
             && self.lease.connection.as_ref().is_some_and(|connection| connection.can_detach())
             && let Some(pipe) = Pipe::new()
         {
+            let stays_open = head.version == Version::HTTP_11
+                && head.headers.get(CONNECTION).is_none_or(|value| value == "keep-alive");
             let unread = self
                 .leave_unread(length, pipe, stays_open)
                 .ok_or(MaybeSent::Broken("the connection broke during its answer"))?;

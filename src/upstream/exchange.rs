@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::HOST;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep};
 
@@ -29,8 +29,13 @@ pub(super) async fn start(connection: &mut Connection, call: &mut Call<'_>) -> R
     let mut request = Request::new(body);
     *request.method_mut() = call.method.clone();
     *request.uri_mut() = call.target.clone();
-    *request.headers_mut() = call.headers.clone();
-    request.headers_mut().insert(HOST, connection.replica.host_header.clone());
+    // Hyper reads the answer's headers into this same map, so it gets room for those.
+    let mut headers = HeaderMap::with_capacity(call.headers.len().max(12));
+    headers.insert(HOST, connection.replica.host_header.clone());
+    for (name, value) in &call.headers {
+        headers.append(name, value.clone());
+    }
+    *request.headers_mut() = headers;
 
     call.sent.store(true, Relaxed);
     let mut answer = pin!(connection.send(request));

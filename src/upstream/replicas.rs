@@ -121,6 +121,6 @@ impl Replicas {
 
     pub fn holder_of(&self, jar: &str) -> Option<Arc<Replica>> {
         let (_, holder) = self.jars.iter().find(|(known, _)| **known == *jar)?;
-        self.all.iter().find(|replica| replica.address == holder.address && !replica.is_down()).cloned()
+        self.all.iter().find(|replica| replica.address == holder.address).cloned()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 use prometheus::IntCounter;
 use tokio::time::timeout;
 
@@ -174,14 +174,17 @@ impl Upstream {
                     _ => false,
                 };
             if !repeat {
-                if !matches!(failure, Failure::Client(_)) && call.operation.is_harmless() {
+                // A log may fail for a TaskManager's sake; a plain read that fails speaks of the replica.
+                if !matches!(failure, Failure::Client(_)) && call.operation.is_harmless() && !call.operation.is_long() {
                     replica.set_down(true);
                 }
                 return Err(failure);
             }
             lease.connection = None;
         };
-        replica.set_down(false);
+        if !response.status().is_server_error() {
+            replica.set_down(false);
+        }
 
         let (head, download) = Download::of(response, lease, call.limits.read_timeout.0);
         let reply =
@@ -218,7 +221,7 @@ impl Upstream {
         let mut call = Call {
             method: Method::GET,
             target: target.parse().map_err(|_| NotSent::Unreachable("its URL has a malformed path"))?,
-            headers: HeaderMap::new(),
+            headers: Vec::new(),
             body: Body::Whole(Bytes::new()),
             operation: Operation::ClusterInfo,
             jar: None,
@@ -231,7 +234,11 @@ impl Upstream {
         };
         let mut used = None;
         match timeout(limit, self.exchange(lease, &mut call, Hold::UpTo(most), only, &mut used)).await {
-            Ok(Ok((head, Body::Whole(body)))) => Ok((head.status, body)),
+            Ok(Ok((head, Body::Whole(body)))) => {
+                // To a client's call a 500 is often the client's mistake; to this one it is not.
+                used.filter(|_| head.status.is_server_error()).inspect(|replica| replica.set_down(true));
+                Ok((head.status, body))
+            }
             Ok(Ok(_)) => {
                 Err(MaybeSent::Broken("its answer is too large to list; lower Flink's jobstore.max-capacity").into())
             }
@@ -250,10 +257,10 @@ impl Upstream {
         if down.is_empty() || self.probing.swap(true, Relaxed) {
             return;
         }
-        let (this, limits, target) = (self.clone(), *limits, format!("{}/config", destination.prefix));
+        let (this, limits, target) = (self.clone(), *limits, format!("{}/overview", destination.prefix));
         tokio::spawn(async move {
             for replica in down {
-                // Any answer marks the replica as up.
+                // A good answer marks the replica as up.
                 let _ = this.fetch_from(Some(replica), &target, &limits, SMALL_ANSWER, PROBE_TIMEOUT).await;
             }
             this.probing.store(false, Relaxed);

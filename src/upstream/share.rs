@@ -57,20 +57,23 @@ pub(super) fn key_of(call: &Call<'_>) -> Option<Key> {
         return None;
     };
     let mut key = Vec::with_capacity(256);
+    // Only the caller's name and the body can hold a line end, so one has its length and the other comes last.
+    key.extend_from_slice(&caller.len().to_le_bytes());
     let mut add = |part: &[u8]| {
-        key.extend_from_slice(&part.len().to_le_bytes());
         key.extend_from_slice(part);
+        key.push(b'\n');
     };
     for part in [caller, call.method.as_str(), call.target.path_and_query()?.as_str()] {
         add(part.as_bytes());
     }
-    add(body);
     for (name, value) in
         call.headers.iter().filter(|(name, _)| !matches!(name.as_str(), "x-request-id" | "traceparent"))
     {
         add(name.as_ref());
         add(value.as_bytes());
     }
+    add(b"");
+    add(body);
     Some(key.into())
 }
 

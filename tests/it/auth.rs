@@ -116,6 +116,9 @@ fn a_hidden_cluster_cannot_be_told_from_one_that_does_not_exist() {
     hidden.stop();
     call_as(&gateway, "admin", &format!("GET /jobs/{SECRET_JOB}")).refusal(404, "unknown-id");
     gateway.get("/clusters").refusal(401, "login-required");
+    for host in ["host: hidden.test", "host: absent.test"] {
+        gateway.call("POST /jobs", &[host, "sec-fetch-site: cross-site"]).refusal(401, "login-required");
+    }
 }
 
 #[test]

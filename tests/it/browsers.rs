@@ -85,3 +85,14 @@ fn with_a_host_template_browsers_go_to_the_clusters_own_origin() {
     );
     assert!(gateway.get("/clusters/a/jobs").header("content-security-policy").is_some());
 }
+
+#[test]
+fn an_anonymous_page_under_an_unknown_name_may_only_read() {
+    let flink = Flink::echo();
+    let gateway = with_logins(&flink, "", "");
+    let rebound = [BROWSER, "host: evil.test", "origin: http://evil.test"];
+    gateway.call("POST /clusters/a/jars/x/run", &rebound).refusal(403, "unknown-host");
+    assert_eq!(gateway.call("GET /clusters/a/jobs", &rebound).status(), 200);
+    let logged_in = [&rebound[..], &["authorization: Bearer secret"]].concat();
+    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &logged_in).status(), 200);
+}

@@ -225,3 +225,34 @@ fn the_page_stays_small_with_ten_thousand_jobs() {
     assert!(page.len() < 200_000 && page.contains("job-9999") && page.contains("And 9800 more"));
     assert!(gateway.get("/?q=job-7777").text().contains(">job-7777<"));
 }
+
+#[test]
+fn an_ended_copy_gets_no_change_while_a_cluster_that_may_have_a_live_one_is_silent() {
+    let ((a, _), b) = (Jobs::serve(&[(JOB, "old", "CANCELED")]), Flink::start(|_, peer| peer.json(503, "{}")));
+    fleet(&a, &b).call(&format!("PATCH /jobs/{JOB}"), &[]).refusal(503, "fleet-incomplete");
+    assert_eq!(a.count(JOB), 0);
+}
+
+#[test]
+fn a_stop_by_id_can_be_followed_to_its_end_although_the_id_repeats() {
+    let ((a, _), (b, on_b)) = (Jobs::serve(&[(JOB, "old", "CANCELED")]), Jobs::serve(&[(JOB, "new", "RUNNING")]));
+    let gateway = fleet(&a, &b);
+    assert_eq!(answered_by(&gateway.call(&format!("POST /jobs/{JOB}/stop"), &[])), "b.prod");
+    on_b.set(JOB, "new", "FINISHED");
+    wait_until("the end has been seen", || names(&gateway, "?state=finished") == ["new"]);
+    assert_eq!(answered_by(&gateway.get(&format!("/jobs/{JOB}/savepoints/{OTHER}"))), "b.prod");
+}
+
+#[test]
+fn entries_that_could_not_be_renewed_do_not_pass_for_fresh() {
+    let changed = std::sync::atomic::AtomicBool::new(false);
+    let slow = Flink::start(move |request, peer| {
+        match changed.fetch_or(request.method() == "PATCH", std::sync::atomic::Ordering::SeqCst) {
+            false => peer.json(200, r#"{"jobs":[]}"#),
+            true => peer.stall(),
+        }
+    });
+    let gateway = fleet(&slow, &Jobs::serve(&[]).0);
+    gateway.call("PATCH /clusters/a/jobs/x", &[]);
+    assert_eq!(gateway.get("/jobs").json()["unreachable"][0]["cluster"], "a");
+}

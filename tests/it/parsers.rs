@@ -55,3 +55,11 @@ proptest! {
         invariants::job_list(&list);
     }
 }
+
+/// Inputs that once broke an invariant.
+const FINDINGS: [&str; 1] = ["[[-rest /"];
+
+#[test]
+fn what_was_found_stays_mended() {
+    FINDINGS.iter().for_each(|input| invariants::all(input.as_bytes()));
+}

@@ -58,6 +58,7 @@ fn a_broken_or_half_written_file_leaves_the_last_good_one_and_one_log_line() {
     let broken = [
         "",
         "clusters:\n",
+        "kubernetes: {}",
         "clusters: {b: {url: x}, c: {url: 'ftp://x'}}",
         "clusters: {a: [",
         "clusters: {b: {url: x}}\ntypo: 1",

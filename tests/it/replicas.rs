@@ -59,3 +59,18 @@ fn polls_move_calls_off_a_replica_that_hangs() {
     hanging.store(false, SeqCst);
     wait_until("the first is back", || answering(&gateway, "GET /clusters/a/config") == "first");
 }
+
+#[test]
+fn polls_move_calls_off_a_replica_that_only_fails_but_its_jars_stay_there() {
+    let first = Flink::start(|request, peer| match request.method() {
+        "POST" => peer.json(200, r#"{"replica":"first","filename":"/tmp/first.jar"}"#),
+        _ => peer.json(500, "{}"),
+    });
+    let second = replica("second");
+    let gateway = before(&first, &second, "");
+    assert_eq!(answering(&gateway, "POST /clusters/a/jars/upload"), "first");
+    gateway.get("/jobs");
+    wait_until("it has been probed twice", || first.count("/overview") >= 3);
+    assert_eq!(answering(&gateway, "POST /clusters/a/jars/upload"), "second");
+    assert_eq!(answering(&gateway, "POST /clusters/a/jars/first.jar/run"), "first");
+}

@@ -95,6 +95,13 @@ fn call(address: SocketAddr, ca: &Pair, own: Option<&Pair>, line: &str) -> io::R
     connect(address, ca, own, &TLS13, &[]).exchange(&request(line, &["connection: close"], "{}"))
 }
 
+/// The preface, empty settings, and a GET on stream 1.
+fn h2_get(path: &str) -> Vec<u8> {
+    let fields = [b"\x82\x87\x01\x09localhost\x04", &[path.len() as u8][..], path.as_bytes()].concat();
+    let frame = [0, 0, fields.len() as u8, 1, 5, 0, 0, 0, 1];
+    [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"[..], &frame, &fields].concat()
+}
+
 fn serving(flink: &Flink, ca: &Pair, tls: &str, yaml: &str) -> Gateway {
     let folder = Folder::with(&[("own.pem", &ca.issue("localhost").pem()), ("ca.pem", &ca.certificate.pem())]);
     Gateway::start_in(
@@ -118,8 +125,7 @@ fn tls_12_and_13_and_http2_are_served_beside_a_plain_listener() {
     }
 
     let mut h2 = connect(secure, &ca, None, &TLS13, &["h2", "http/1.1"]);
-    // The preface, empty settings, and GET https://localhost/clusters/a/config on stream 1.
-    h2.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x21\x01\x05\0\0\0\x01\x82\x87\x01\x09localhost\x04\x12/clusters/a/config").unwrap();
+    h2.write(h2_get("/clusters/a/config")).unwrap();
     let mut received = Vec::new();
     while !received.ends_with(b"/config") {
         received.push(io::Read::bytes(&mut h2.0).next().unwrap().unwrap());
@@ -242,4 +248,14 @@ fn a_wrong_scheme_or_the_old_cipher_suite_is_named() {
             .get("/clusters/a/jobs");
         assert!(answer.status() == 503 && answer.text().contains(mend), "{}", answer.text());
     }
+}
+
+#[test]
+fn an_http2_client_that_stops_taking_a_log_is_closed() {
+    let (flink, ca) = (Flink::start(|_, peer| peer.megabytes(20)), Pair::root("ca"));
+    let gateway = serving(&flink, &ca, "", "clients: {idle_timeout: 300ms, stall_timeout: 300ms}");
+    let mut h2 = connect(gateway.address, &ca, None, &TLS13, &["h2"]);
+    h2.write(h2_get("/clusters/a/jobmanager/log")).unwrap();
+    wait_until("it has been given up", || flink.heads() == 1 && flink.open() == 0);
+    gateway.wait_for_metric("client_connections", 0);
 }

@@ -89,3 +89,17 @@ pub fn url(text: &str) {
         assert!(http::HeaderValue::try_from(url.host.to_string()).is_ok(), "{text}");
     }
 }
+
+pub fn all(bytes: &[u8]) {
+    job_list(bytes);
+    if let Ok(text) = str::from_utf8(bytes) {
+        let (before, after) = text.split_once(' ').unwrap_or((text, "/"));
+        host(before, after);
+        job_id(text);
+        url(text);
+        // Hyper has split these off before the gateway sees a path.
+        if text.starts_with('/') && !text.contains(['?', '#']) {
+            path(text);
+        }
+    }
+}
