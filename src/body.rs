@@ -30,7 +30,7 @@ pub enum Body {
 /// A large body of known length, most of which is still in the cluster's socket.
 pub struct Unread {
     pub start: Bytes,
-    pub left: usize,
+    pub left: u64,
     pub socket: TcpStream,
     pub pipe: Pipe,
     pub silence: Duration,

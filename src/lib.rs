@@ -34,4 +34,5 @@ mod telemetry;
 mod tls;
 
 pub mod flink;
+pub mod http1;
 mod splice;

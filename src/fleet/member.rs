@@ -23,6 +23,7 @@ pub struct Status {
     pub(super) applications: Arc<[Application]>,
     /// The last poll listed the applications too.
     pub(super) has_applications: bool,
+    pub(super) overview_asked: Option<Instant>,
     pub(super) began: Option<Instant>,
     pub(super) answered: Option<Instant>,
 }

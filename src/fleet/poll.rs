@@ -10,11 +10,12 @@ use tracing::{info, warn};
 
 use super::member::{Health, Member, Status};
 use super::{Fleet, LOOK_GAP, LOOK_GAP_AFTER_CHANGE};
-use crate::flink::wire::{ApplicationList, JobList};
+use crate::flink::wire::{ApplicationList, Job, JobList};
 use crate::registry::Cluster;
 
 const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_LIST: usize = 8 * 1024 * 1024;
+const OVERVIEW_KEPT_FOR: Duration = Duration::from_secs(60);
 /// Applications cost a call more, so they are listed only while someone asks for them.
 const APPLICATIONS_WANTED_FOR: Duration = Duration::from_secs(600);
 
@@ -22,7 +23,7 @@ pub(super) const WANTS_TLS: &str = "it redirects, as Flink does on a TLS port; u
 
 pub(super) async fn run(fleet: Arc<Fleet>, member: Arc<Member>, first: Instant) {
     let mut planned = first;
-    let mut last_planned = None::<Instant>;
+    let mut is_spread = false;
     loop {
         let (interval, demand, began) = (*fleet.interval.read(), member.demand(), member.status().began);
         if let Some(interval) = interval {
@@ -42,21 +43,17 @@ pub(super) async fn run(fleet: Arc<Fleet>, member: Arc<Member>, first: Instant) 
         }
 
         let now = Instant::now();
-        let routine = interval.filter(|_| planned <= now);
-        if let Some(interval) = routine {
+        if let Some(interval) = interval.filter(|_| planned <= now) {
             // The second poll comes at a random point, which spreads the fleet over the interval.
-            let pause = if last_planned.is_some() { interval } else { interval.mul_f64(fastrand::f64()) };
-            last_planned = Some(planned);
+            let pause =
+                if std::mem::replace(&mut is_spread, true) { interval } else { interval.mul_f64(fastrand::f64()) };
             planned = now + pause;
         }
-        // A look for a job needs only the list; slots and version follow the routine and changes.
-        let with_overview =
-            routine.is_some() || interval.is_none() || demand.touched > began || member.status().health() != Health::Up;
-        Box::pin(poll(&fleet, &member, with_overview)).await;
+        Box::pin(poll(&fleet, &member)).await;
     }
 }
 
-async fn poll(fleet: &Fleet, member: &Member, with_overview: bool) {
+async fn poll(fleet: &Fleet, member: &Member) {
     let (began, cluster, before) = (Instant::now(), member.cluster.load_full(), member.status());
     let with_applications =
         fleet.applications_asked.lock().is_some_and(|asked| asked.elapsed() < APPLICATIONS_WANTED_FOR);
@@ -69,8 +66,15 @@ async fn poll(fleet: &Fleet, member: &Member, with_overview: bool) {
         Ok(list) => {
             status.jobs = list.jobs.into();
             status.answered = Some(Instant::now());
-            if with_overview && let Ok(Some(overview)) = fetch(&cluster, "/overview").await {
-                status.overview = overview;
+            // Slots and version change with the jobs, and seldom otherwise.
+            let progress = |job: &Job| (job.jid, job.state, job.tasks.running);
+            let is_as_before =
+                before.health() == Health::Up && before.jobs.iter().map(progress).eq(status.jobs.iter().map(progress));
+            if !is_as_before || before.overview_asked.is_none_or(|asked| asked.elapsed() >= OVERVIEW_KEPT_FOR) {
+                status.overview_asked = Some(began);
+                if let Ok(Some(overview)) = fetch(&cluster, "/overview").await {
+                    status.overview = overview;
+                }
             }
             // Before 2.3 there is no such route, and so there are no applications.
             if with_applications && let Ok(list) = fetch::<ApplicationList>(&cluster, "/applications/overview").await {

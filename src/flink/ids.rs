@@ -65,11 +65,12 @@ impl JobId {
     pub const DIGITS: usize = 32;
 
     pub fn parse(text: &str) -> Option<Self> {
-        // `from_str_radix` alone would take a sign. It is much faster on 64 bits than on 128.
+        // Without branches, which the random digits of an id would defeat on every request.
+        let digits: &[u8; Self::DIGITS] = text.as_bytes().try_into().ok()?;
+        let are_hex = digits.iter().fold(true, |are_hex, digit| are_hex & digit.is_ascii_hexdigit());
         let half =
-            |digits: &str| u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+')).map(u128::from);
-        let (upper, lower) = text.split_at_checked(Self::DIGITS / 2).filter(|_| text.len() == Self::DIGITS)?;
-        Some(Self(half(upper)? << 64 | half(lower)?))
+            |digits: &[u8]| digits.iter().fold(0, |n, digit| n << 4 | u64::from((digit & 0xf) + 9 * (digit >> 6)));
+        are_hex.then(|| Self(u128::from(half(&digits[..16])) << 64 | u128::from(half(&digits[16..]))))
     }
 }
 

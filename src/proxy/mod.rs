@@ -1,20 +1,20 @@
 //! Forwards one request to one cluster.
 
-mod headers;
 mod redirect;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::LOCATION;
-use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use http::header::{LOCATION, VIA};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, request};
 use http_body::Body as _;
 use http_body_util::{BodyExt, Limited};
 use tokio_util::sync::CancellationToken;
 
 use crate::body::{Body, ClientFault, Cut};
 use crate::flink::{Meaning, Operation, has_dot_segment};
+use crate::http1::RequestHead;
 use crate::registry::Cluster;
 use crate::rejection::Rejection;
 use crate::route::Prefix;
@@ -25,6 +25,8 @@ use crate::upstream::Call;
 const LONGEST_LINE: usize = 4096;
 /// Flink runs a request with a larger head, but without its body.
 const LARGEST_HEAD: usize = 8192;
+
+const CLUSTER: HeaderName = HeaderName::from_static("x-flink-gateway-cluster");
 
 pub struct Proxy {
     /// Marks requests that this process has forwarded.
@@ -53,35 +55,32 @@ impl Proxy {
 
     pub fn has_forwarded(&self, headers: &HeaderMap) -> bool {
         let mark = self.via.as_bytes();
-        headers.get_all(http::header::VIA).iter().any(|via| via.as_bytes().windows(mark.len()).any(|part| part == mark))
+        headers.get_all(VIA).iter().any(|via| via.as_bytes().windows(mark.len()).any(|part| part == mark))
     }
 
     /// Makes the call that the cluster will get, or refuses one that it would mishandle.
     fn prepare<'a>(
         &self,
-        request: Request<Body>,
+        asked: &request::Parts,
+        body: Body,
         to: &Forward<'a>,
         client_left: &'a (dyn Fn() -> bool + Sync),
     ) -> Result<Call<'a>, Rejection> {
-        let (head, body) = request.into_parts();
         let spec = &to.cluster.spec;
-        let target = target(&head.uri, to.prefix.length(), &spec.destination.prefix)?;
         let body = within(body, spec.settings.limits.max_upload_size.0)?;
-        let headers = headers::for_cluster(&head.headers, &body, &self.via);
-
-        let line = head.method.as_str().len()
-            + target.path_and_query().map_or(0, |target| target.as_str().len())
-            + "  HTTP/1.1".len();
-        if line > LONGEST_LINE {
+        let target = target(&asked.uri, to.prefix, &spec.destination.prefix)?;
+        let mut head =
+            RequestHead::new(&asked.method, &target, &asked.headers, goes_to_cluster, body.size_hint().exact());
+        head.add(&VIA, &self.via);
+        if head.line_length() > LONGEST_LINE {
             return Err(Rejection::UriTooLong);
         }
-        if line + headers::size(&headers, to.cluster.longest_host) > LARGEST_HEAD {
+        if head.length(to.cluster.longest_host) > LARGEST_HEAD {
             return Err(Rejection::HeadTooLarge);
         }
         Ok(Call {
-            method: head.method,
-            target,
-            headers,
+            head,
+            keeps: goes_to_client,
             body,
             operation: to.meaning.operation,
             jar: to.meaning.jar.as_deref(),
@@ -98,7 +97,8 @@ impl Proxy {
     pub async fn forward(&self, request: Request<Body>, to: Forward<'_>) -> Result<Response<Body>, Rejection> {
         // For a read it is enough that hyper drops this future when it sees the client leave.
         let client_left = || !to.meaning.operation.is_harmless() && to.client.has_left();
-        let mut call = self.prepare(request, &to, &client_left)?;
+        let (asked, body) = request.into_parts();
+        let mut call = self.prepare(&asked, body, &to, &client_left)?;
         let harmless = call.operation.is_harmless();
         let reply = tokio::select! {
             biased;
@@ -107,32 +107,54 @@ impl Proxy {
             () = self.give_up.cancelled(), if !harmless => return Err(Rejection::ShuttingDown { sent: to.sent.load(Relaxed) }),
         };
         let failed = |failure| Rejection::Upstream { cluster: to.cluster.spec.name.clone(), failure, harmless };
-        let (mut head, body) = reply.map_err(failed)?;
-        head.version = http::Version::HTTP_11;
-        if let Some(location) = headers::for_client(&mut head.headers, &to.cluster.name_header) {
-            let location =
-                redirect::keep_on_route(&location, &call.target, &to.cluster.spec, to.prefix).map_err(failed)?;
-            head.headers.extend(location.map(|location| (LOCATION, location)));
+        let mut response = reply.map_err(failed)?;
+        let may_redirect = response.status().as_u16() > 200;
+        let headers = response.headers_mut();
+        headers.insert(CLUSTER, to.cluster.name_header.clone());
+        if may_redirect && let Some(location) = headers.remove(LOCATION) {
+            let spec = &to.cluster.spec;
+            let target = target(&asked.uri, to.prefix, &spec.destination.prefix)?.concat();
+            let location = redirect::keep_on_route(&location, &target, spec, to.prefix).map_err(failed)?;
+            headers.extend(location.map(|location| (LOCATION, location)));
         }
-        Ok(Response::from_parts(head, body))
+        Ok(response)
     }
 }
 
+/// Credentials are the gateway's. It also answers `expect` and does the compressing itself.
+fn goes_to_cluster(name: &HeaderName) -> bool {
+    !matches!(name.as_str(), "authorization" | "cookie" | "expect" | "accept-encoding")
+}
+
+/// Flink lets every site read its API. The others would act on the gateway's origin, beyond this cluster.
+fn goes_to_client(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    !name.starts_with("access-control-")
+        && !matches!(
+            name,
+            "set-cookie"
+                | "refresh"
+                | "link"
+                | "alt-svc"
+                | "clear-site-data"
+                | "service-worker-allowed"
+                | "speculation-rules"
+                | "strict-transport-security"
+                | "www-authenticate"
+                | "nel"
+                | "report-to"
+        )
+}
+
 /// The path and query byte for byte, with the route's prefix exchanged for the cluster's.
-fn target(uri: &Uri, route_prefix: usize, cluster_prefix: &str) -> Result<Uri, Rejection> {
-    let malformed = || Rejection::Client(ClientFault::Malformed);
-    let whole = uri.path_and_query().ok_or_else(malformed)?;
-    if route_prefix == 0 && cluster_prefix.is_empty() {
-        return Ok(whole.clone().into());
-    }
+fn target<'a>(uri: &'a Uri, route: Prefix, cluster_prefix: &'a str) -> Result<[&'a str; 3], Rejection> {
     // What sits behind a prefix is another proxy, which may resolve `..` into a neighbour's prefix.
     if !cluster_prefix.is_empty() && has_dot_segment(uri.path()) {
         return Err(Rejection::DotSegment);
     }
-    let rest = whole.as_str().get(route_prefix..).ok_or_else(malformed)?;
-    let slash = if rest.starts_with('/') { "" } else { "/" };
-    let target = http::uri::PathAndQuery::try_from([cluster_prefix, slash, rest].concat());
-    target.map(Uri::from).map_err(|_| Rejection::UriTooLong)
+    let rest = uri.path_and_query().and_then(|whole| whole.as_str().get(route.length()..));
+    let rest = rest.ok_or(Rejection::Client(ClientFault::Malformed))?;
+    Ok([cluster_prefix, if rest.starts_with('/') { "" } else { "/" }, rest])
 }
 
 fn within(body: Body, limit: u64) -> Result<Body, Rejection> {

@@ -1,7 +1,7 @@
 //! Keeps a cluster's redirects on its own route. Flink names its own address, which clients cannot
 //! reach, and a hostile cluster could send a browser, with its login, to another cluster's cancel.
 
-use http::{HeaderValue, Uri};
+use http::HeaderValue;
 use url::{Position, Url};
 
 use crate::config::Scheme;
@@ -12,7 +12,7 @@ use crate::upstream::{Failure, MaybeSent};
 /// `None` if the location is not a web address at all.
 pub(super) fn keep_on_route(
     location: &HeaderValue,
-    asked: &Uri,
+    asked: &str,
     spec: &Spec,
     route: Prefix,
 ) -> Result<Option<HeaderValue>, Failure> {

@@ -44,7 +44,9 @@ pub(super) async fn splice(
     }
     timeout(stall, Socket(client.clone()).write_all(&encode(&head, &body.start))).await??;
     while body.left > 0 {
-        let filled = body.socket.async_io(Interest::READABLE, || body.pipe.fill(&body.socket, body.left));
+        let filled = body
+            .socket
+            .async_io(Interest::READABLE, || body.pipe.fill(&body.socket, body.left.try_into().unwrap_or(usize::MAX)));
         let gone = poll_fn(|cx| if client.poll_has_left(cx) { Poll::Ready(()) } else { Poll::Pending });
         let mut in_pipe = tokio::select! {
             biased;
@@ -54,7 +56,7 @@ pub(super) async fn splice(
         if in_pipe == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        body.left -= in_pipe;
+        body.left -= in_pipe as u64;
         while in_pipe > 0 {
             in_pipe -=
                 timeout(stall, poll_fn(|cx| client.poll_send(cx, |socket| body.pipe.drain(socket, in_pipe)))).await??;

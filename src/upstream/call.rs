@@ -1,20 +1,17 @@
-//! What goes to a cluster, and what comes back.
+//! What goes to a cluster.
 
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Method, Uri, response};
+use http::HeaderName;
 
 use crate::body::Body;
 use crate::config::Limits;
 use crate::flink::{Class, Operation};
+use crate::http1::RequestHead;
 
 pub struct Call<'a> {
-    pub method: Method,
-    /// The path and query as the cluster gets them.
-    pub target: Uri,
-    /// Everything but `host`, which depends on the replica.
-    pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub head: RequestHead,
     pub body: Body,
     pub operation: Operation,
     pub jar: Option<&'a str>,
@@ -25,6 +22,8 @@ pub struct Call<'a> {
     pub client_left: &'a (dyn Fn() -> bool + Sync),
     /// How long the client may leave a streaming answer unread.
     pub client_stall: Duration,
+    /// Which of the answer's headers are wanted.
+    pub keeps: fn(&HeaderName) -> bool,
     /// A large answer may come as `Body::Unread`.
     pub may_splice: bool,
     /// Raised before the first byte can go out.
@@ -39,6 +38,3 @@ impl Call<'_> {
         }
     }
 }
-
-/// A streaming body holds its connection until it ends or is dropped.
-pub type Reply = (response::Parts, Body);

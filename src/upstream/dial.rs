@@ -7,10 +7,9 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
 use super::NotSent;
-use super::connection::Connection;
+use super::connection::{Connection, Socket};
 use super::failure::explain_connect;
 use super::replicas::Replica;
-use super::socket::{Meter, Socket};
 use crate::tls;
 
 /// `otherwise` is the cause if there is no replica to try.
@@ -36,8 +35,7 @@ pub(super) async fn dial(
 async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str> {
     let stream = TcpStream::connect(replica.address).await.map_err(|error| explain_connect(&error))?;
     stream.set_nodelay(true).map_err(|error| explain_connect(&error))?;
-    let meter = Arc::<Meter>::default();
-    let socket = Socket::new(stream, meter.clone());
+    let socket = Socket(Some(stream));
     let transport = match &replica.origin.tls {
         None => Either::Left(socket),
         Some((tls, name)) => {
@@ -46,5 +44,5 @@ async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str
             Either::Right(Box::new(stream.map_err(|error| tls::explain_cluster_failure(&error).unwrap_or(closed))?))
         }
     };
-    Connection::over(transport, meter, replica.clone()).await.map_err(|_| "no HTTP connection could be set up")
+    Ok(Connection::over(transport, replica.clone()))
 }

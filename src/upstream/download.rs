@@ -1,28 +1,30 @@
 //! An answer's body: held whole, streamed, or left in its socket to be spliced.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::CONNECTION;
-use http::{Response, StatusCode, Version, response};
-use http_body::{Body as _, Frame};
+use futures_util::StreamExt;
+use http::header::CONTENT_LENGTH;
+use http::{Response, StatusCode};
+use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Incoming;
+use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
-use tokio::time::{Sleep, timeout};
+use tokio::time::timeout;
 
-use super::exchange::expired;
-use super::failure::explain_exchange;
+use super::exchange::Answer;
+use super::failure::BROKE;
 use super::pool::Lease;
-use super::{MaybeSent, Reply};
+use super::{Call, MaybeSent};
 use crate::body::{self, Body, Cut, Unread};
+use crate::http1::{Framing, Step};
 use crate::splice::Pipe;
 
-/// Below this, setting up a pipe costs more than copying. It is also more than hyper ever buffers.
-const WORTH_SPLICING: usize = 1024 * 1024;
+/// Below this, setting up a pipe costs more than copying.
+const WORTH_SPLICING: u64 = 512 * 1024;
+/// Large enough that a log costs few system calls, small enough to stay in the CPU's cache.
+const LARGEST_READ: u64 = 128 * 1024;
 
 /// How much of an answer is read before any of it is passed on.
 #[derive(Clone, Copy)]
@@ -33,157 +35,136 @@ pub(super) enum Hold {
     UpTo(usize),
 }
 
-/// An answer's body, and the connection that it arrives on.
-pub(super) struct Download {
-    body: Incoming,
+/// An answer held whole frees its connection at once, and can still become an error if it is cut off.
+/// Any other holds its connection until it ends or is dropped.
+pub(super) async fn receive(
+    (head, start): Answer,
+    mut lease: Lease,
+    hold: Hold,
+    call: &mut Call<'_>,
+) -> Result<Response<Body>, MaybeSent> {
+    let mut response = Response::new(Body::Whole(Bytes::new()));
+    (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
+    if head.framing == Framing::Length(start.len() as u64) {
+        lease.end_call(head.stays_open);
+        *response.body_mut() = Body::Whole(start);
+        return Ok(response);
+    }
+
+    let download = Download {
+        framing: head.framing,
+        buffer: start[..].into(),
+        lease,
+        stays_open: head.stays_open,
+        silence: call.limits.read_timeout.0,
+    };
+    let may_splice = call.may_splice && call.operation.is_harmless() && head.status == StatusCode::OK;
+    *response.body_mut() = Box::pin(download.into_body(hold, may_splice, call.client_stall)).await?;
+    if let (Framing::Length(length), Body::Stream(_) | Body::Unread(_)) = (head.framing, response.body()) {
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    Ok(response)
+}
+
+struct Download {
+    framing: Framing,
+    buffer: BytesMut,
     lease: Lease,
+    stays_open: bool,
     silence: Duration,
-    /// Flink closes after some errors, and says so only by leaving out `connection: keep-alive`.
-    may_close: bool,
 }
 
 impl Download {
-    pub fn of(response: Response<Incoming>, lease: Lease, silence: Duration) -> (response::Parts, Self) {
-        let (head, body) = response.into_parts();
-        let may_close = head.status.as_u16() >= 400 && !head.headers.contains_key(CONNECTION);
-        (head, Self { body, lease, silence, may_close })
-    }
-
-    /// What hyper has passed on already.
-    fn arrived(&mut self) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(&mut Context::from_waker(Waker::noop()))
+    async fn into_body(mut self, hold: Hold, may_splice: bool, client_stall: Duration) -> Result<Body, MaybeSent> {
+        let room = match (hold, self.framing) {
+            (Hold::IfDeclared(most) | Hold::UpTo(most), Framing::Length(length)) => {
+                (length <= most as u64).then_some(most)
+            }
+            (Hold::UpTo(most), _) => Some(most),
+            _ => None,
+        };
+        if let (None, true, Framing::Length(length @ WORTH_SPLICING..)) = (room, may_splice, self.framing)
+            && let Some(socket) = self.lease.connection.as_mut().and_then(|connection| connection.plain_socket())
+            && let Some(pipe) = Pipe::new()
+            && let Some(socket) = socket.0.take()
+        {
+            let (start, silence) = (self.buffer.split().freeze(), self.silence);
+            let give_back = Box::new(move |socket| {
+                if let Some(place) = self.lease.connection.as_mut().and_then(|connection| connection.plain_socket()) {
+                    place.0 = Some(socket);
+                }
+                self.finish();
+            });
+            let left = length.saturating_sub(start.len() as u64);
+            return Ok(Body::Unread(Box::new(Unread { start, left, socket, pipe, silence, give_back })));
+        }
+        let mut held = BytesMut::new();
+        while room.is_some_and(|room| held.len() <= room) {
+            let Some(data) = self.next().await? else {
+                self.finish();
+                return Ok(Body::Whole(held.freeze()));
+            };
+            held.extend_from_slice(&data);
+        }
+        Ok(Body::Stream(self.stream(held.freeze(), client_stall)))
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, MaybeSent> {
-        let mut timer = pin!(None::<Sleep>);
-        poll_fn(|cx| {
-            let mut frame = self.arrived();
-            if let (Poll::Pending, Some(connection)) = (&frame, &mut self.lease.connection) {
-                frame = connection.drive(cx, |cx| Pin::new(&mut self.body).poll_frame(cx));
+        loop {
+            match self.framing.step(&mut self.buffer)? {
+                Step::Data(data) => return Ok(Some(data)),
+                Step::End => return Ok(None),
+                Step::NeedsMore => {}
             }
-            let Poll::Ready(frame) = frame else {
-                ready!(expired(timer.as_mut(), self.silence, cx));
-                return Poll::Ready(Err(MaybeSent::TimedOut));
-            };
-            let frame = frame.transpose().map_err(|error| MaybeSent::Broken(explain_exchange(&error)))?;
-            // Trailers carry nothing that a Flink client reads.
-            Poll::Ready(Ok(frame.map(|frame| frame.into_data().unwrap_or_default())))
-        })
-        .await
-    }
-
-    /// Lets the connection go back to the pool.
-    fn finish(self) {
-        let Self { body, mut lease, may_close, .. } = self;
-        drop(body);
-        if let Some(connection) = lease.connection.as_mut().filter(|_| !may_close) {
-            connection.finish();
-        }
-    }
-
-    /// An answer held whole frees its connection at once, and can still become an error if it is cut off.
-    pub async fn into_reply(
-        mut self,
-        head: response::Parts,
-        hold: Hold,
-        may_splice: bool,
-        client_stall: Duration,
-    ) -> Result<Reply, MaybeSent> {
-        let declared = self.body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
-        if let Some(length @ WORTH_SPLICING..) = declared
-            && may_splice
-            && head.status == StatusCode::OK
-            && self.lease.connection.as_ref().is_some_and(|connection| connection.can_detach())
-            && let Some(pipe) = Pipe::new()
-        {
-            let stays_open = head.version == Version::HTTP_11
-                && head.headers.get(CONNECTION).is_none_or(|value| value == "keep-alive");
-            let unread = self
-                .leave_unread(length, pipe, stays_open)
-                .ok_or(MaybeSent::Broken("the connection broke during its answer"))?;
-            return Ok((head, Body::Unread(Box::new(unread))));
-        }
-        let room = match (hold, declared) {
-            (_, Some(0)) => Some(0),
-            (Hold::IfDeclared(most) | Hold::UpTo(most), Some(length)) => (length <= most).then_some(most),
-            (Hold::UpTo(most), None) => Some(most),
-            _ => None,
-        };
-        let mut held = BytesMut::new();
-        while room.is_some_and(|room| held.len() <= room) {
-            let whole = match self.next().await? {
-                None => held.freeze(),
-                Some(chunk) if Some(chunk.len()) == declared => chunk,
-                Some(chunk) => {
-                    held.reserve(declared.unwrap_or(0).saturating_sub(held.len()));
-                    held.extend_from_slice(&chunk);
-                    continue;
-                }
-            };
-            self.finish();
-            return Ok((head, Body::Whole(whole)));
-        }
-        Ok((head, Body::Stream(self.stream(held.freeze(), client_stall))))
-    }
-
-    fn leave_unread(mut self, length: usize, pipe: Pipe, stays_open: bool) -> Option<Unread> {
-        let mut start = BytesMut::new();
-        while let Poll::Ready(Some(frame)) = self.arrived() {
-            start.extend_from_slice(frame.ok()?.data_ref()?);
-        }
-        let mut lease = self.lease;
-        let (socket, buffered) = lease.connection.as_mut()?.detach()?;
-        start.extend_from_slice(&buffered);
-        let give_back = Box::new(move |socket| {
-            match lease.connection.as_mut().filter(|_| stays_open) {
-                Some(connection) => connection.attach(socket),
-                None => drop(socket),
+            let wanted =
+                if let Framing::Length(left) = self.framing { left.min(LARGEST_READ) } else { LARGEST_READ / 4 };
+            // A trickle fills what is left of the buffer before it gets another.
+            if (self.buffer.capacity() - self.buffer.len()) < wanted.div_ceil(4) as usize {
+                self.buffer.reserve(wanted as usize);
             }
-            drop(lease);
-        });
-        Some(Unread {
-            left: length.checked_sub(start.len())?,
-            start: start.freeze(),
-            socket,
-            pipe,
-            silence: self.silence,
-            give_back,
-        })
+            let connection = self.lease.connection.as_mut().ok_or(MaybeSent::Broken(BROKE))?;
+            if timeout(self.silence, connection.transport.read_buf(&mut self.buffer)).await?? == 0 {
+                return if self.framing == Framing::UntilClose { Ok(None) } else { Err(MaybeSent::Broken(BROKE)) };
+            }
+        }
     }
 
-    /// A task moves the chunks, so that a client that stops reading is timed even though nothing polls its body.
-    fn stream(mut self, first: Bytes, client_stall: Duration) -> body::Stream {
-        let (sender, mut receiver) = mpsc::channel::<Result<Option<Bytes>, MaybeSent>>(1);
+    /// Lets the connection go back to the pool, unless there was more on it than the answer.
+    fn finish(mut self) {
+        self.lease.end_call(self.stays_open && self.buffer.is_empty());
+    }
+
+    /// A task moves the data, so that a client that stops reading is timed even though nothing polls its body.
+    fn stream(mut self, held: Bytes, client_stall: Duration) -> body::Stream {
+        let (sender, mut receiver) = mpsc::channel::<Option<Bytes>>(1);
         tokio::spawn(async move {
-            let mut next = if first.is_empty() { None } else { Some(Ok(Some(first))) };
-            while let Ok(Ok(room)) = timeout(client_stall, sender.reserve()).await {
-                let chunk = match next.take() {
-                    Some(chunk) => chunk,
-                    None => tokio::select! {
-                        biased;
-                        chunk = self.next() => chunk,
-                        () = sender.closed() => return,
+            let pass_on = async |data| matches!(timeout(client_stall, sender.send(data)).await, Ok(Ok(())));
+            let mut data = Some(held);
+            // With a declared length the client's side stops at the last byte, so that one is passed on after `finish`.
+            while data.is_some() && self.framing != Framing::Length(0) {
+                if data.as_ref().is_some_and(|data| !data.is_empty()) && !pass_on(data).await {
+                    return;
+                }
+                data = tokio::select! {
+                    biased;
+                    next = self.next() => match next {
+                        Ok(next) => next,
+                        Err(_) => return,
                     },
+                    () = sender.closed() => return,
                 };
-                // With a declared length, the client's side stops reading at the last byte.
-                if matches!(chunk, Ok(None)) || chunk.is_ok() && self.body.is_end_stream() {
-                    self.finish();
-                    room.send(chunk);
-                    let _ = timeout(client_stall, sender.send(Ok(None))).await;
-                    return;
-                }
-                let failed = chunk.is_err();
-                room.send(chunk);
-                if failed {
-                    return;
-                }
+            }
+            self.finish();
+            if data.is_none() || pass_on(data).await {
+                pass_on(None).await;
             }
         });
         let frames = futures_util::stream::poll_fn(move |cx| {
             // Only an explicit end is an end: a body that was cut off must never look complete.
-            let chunk = ready!(receiver.poll_recv(cx)).unwrap_or(Err(MaybeSent::TimedOut));
-            Poll::Ready(chunk.map_err(|_| Cut::ByCluster).transpose().map(|chunk| chunk.map(Frame::data)))
+            Poll::Ready(
+                ready!(receiver.poll_recv(cx)).ok_or(Cut::ByCluster).transpose().map(|data| data.map(Frame::data)),
+            )
         });
-        StreamBody::new(futures_util::StreamExt::fuse(frames)).boxed_unsync()
+        StreamBody::new(frames.fuse()).boxed_unsync()
     }
 }

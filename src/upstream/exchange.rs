@@ -1,88 +1,124 @@
 //! Sends one request on one connection, and waits for the head of its answer.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::HOST;
-use http::{HeaderMap, Request, Response};
-use hyper::body::Incoming;
-use tokio::time::{Sleep, sleep};
+use bytes::{Bytes, BytesMut};
+use http::{HeaderName, StatusCode};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::failure::{cause_of_type, explain_exchange};
+use super::failure::{BROKE, explain_io};
 use super::{Call, Failure, MaybeSent, NotSent};
-use crate::body::{self, Body, ClientFault, Cut};
+use crate::body::{Body, ClientFault, Cut};
+use crate::http1::{AnswerHead, Malformed};
+
+/// Most of Flink's answers come whole in a first read of this size.
+const FIRST_READ: usize = 8 * 1024;
+
+/// The head, and as much of the body as came with it.
+pub(super) type Answer = (AnswerHead, Bytes);
 
 /// A streaming body is used up.
-pub(super) async fn start(connection: &mut Connection, call: &mut Call<'_>) -> Result<Response<Incoming>, Failure> {
-    // Hyper drops a body once it has sent all of it, and with it the clone of this.
-    let mut uploading = None;
-    let body = match &mut call.body {
-        Body::Whole(bytes) => Body::Whole(bytes.clone()),
-        Body::Stream(stream) => body::guarded(std::mem::take(stream), uploading.insert(Arc::new(())).clone()),
-        Body::Unread(_) => return Err(ClientFault::Malformed.into()),
-    };
-    let mut request = Request::new(body);
-    *request.method_mut() = call.method.clone();
-    *request.uri_mut() = call.target.clone();
-    // Hyper reads the answer's headers into this same map, so it gets room for those.
-    let mut headers = HeaderMap::with_capacity(call.headers.len().max(12));
-    headers.insert(HOST, connection.replica.host_header.clone());
-    for (name, value) in &call.headers {
-        headers.append(name, value.clone());
-    }
-    *request.headers_mut() = headers;
-
+pub(super) async fn start(connection: &mut Connection, call: &mut Call<'_>) -> Result<Answer, Failure> {
+    connection.begin_call().map_err(|_| NotSent::Unreachable(BROKE))?;
     call.sent.store(true, Relaxed);
-    let mut answer = pin!(connection.send(request));
-    let mut timer = pin!(None::<Sleep>);
-    let mut timed = None;
-    let (silence, answer_timeout) = (call.limits.read_timeout.0, call.answer_timeout());
-    let answer = poll_fn(|cx| {
-        if let Poll::Ready(answer) = connection.drive(cx, |cx| answer.as_mut().poll(cx)) {
-            return Poll::Ready(Some(answer));
-        }
-        let limit = if connection.meter.blocked.load(Relaxed) {
-            silence
-        } else if uploading.as_ref().is_some_and(|upload| Arc::strong_count(upload) > 1) {
-            // It is the client's turn, and its body has a timer of its own.
-            timed = None;
-            return Poll::Pending;
-        } else {
-            answer_timeout
+    let Body::Whole(body) = &call.body else {
+        return Box::pin(upload(connection, call)).await;
+    };
+    let (limit, to_head) = (call.answer_timeout(), call.head.is_head);
+    let request = call.head.for_host(&connection.replica.host_header, body);
+    let is_plain = connection.plain_socket().is_some();
+    let exchange = async {
+        let transport = &mut connection.transport;
+        let written = match transport.write(request).await {
+            Ok(written) => written,
+            // With TLS, an error may come after some of it has left.
+            Err(error) if is_plain => return Err(NotSent::Unreachable(explain_io(&error)).into()),
+            Err(error) => return Err(MaybeSent::from(error).into()),
         };
-        let progress = Some((connection.meter.written.load(Relaxed), limit));
-        if timed != progress {
-            timed = progress;
-            timer.set(None);
-        }
-        expired(timer.as_mut(), limit, cx).map(|()| None)
-    })
-    .await;
+        transport.write_all(&request[written..]).await.map_err(MaybeSent::from)?;
+        transport.flush().await.map_err(MaybeSent::from)?;
+        Ok(read_head(transport, to_head, call.keeps).await?)
+    };
+    timeout(limit, exchange).await.map_err(MaybeSent::from)?
+}
 
-    let untouched = connection.meter.written.load(Relaxed) == 0;
-    match answer {
-        Some(Ok(response)) if response.status().is_informational() => {
-            Err(MaybeSent::Broken("it switched protocols unasked; check its URL").into())
+async fn read_head(
+    transport: &mut (impl AsyncRead + Unpin),
+    to_head: bool,
+    keeps: fn(&HeaderName) -> bool,
+) -> Result<Answer, MaybeSent> {
+    let mut buffer = BytesMut::with_capacity(FIRST_READ);
+    loop {
+        if transport.read_buf(&mut buffer).await? == 0 {
+            return Err(MaybeSent::Broken(BROKE));
         }
-        Some(Ok(response)) => Ok(response),
-        None => Err(MaybeSent::TimedOut.into()),
-        Some(Err(error)) => Err(match cause_of_type(&error) {
-            Some(Cut::ByClient(fault)) => (*fault).into(),
-            _ if untouched => NotSent::Unreachable(explain_exchange(&error)).into(),
-            _ => MaybeSent::Broken(explain_exchange(&error)).into(),
-        }),
+        let mut bytes = buffer.freeze();
+        while let Some(head) = AnswerHead::take(&mut bytes, to_head, keeps)? {
+            match head.status {
+                StatusCode::SWITCHING_PROTOCOLS => return Err(Malformed.into()),
+                interim if interim.is_informational() => {}
+                _ => return Ok((head, bytes)),
+            }
+        }
+        buffer = bytes.into();
+        buffer.reserve(FIRST_READ);
     }
 }
 
-/// Starts the timer only when there is something to wait for.
-pub(super) fn expired(mut timer: Pin<&mut Option<Sleep>>, limit: Duration, cx: &mut Context<'_>) -> Poll<()> {
-    if timer.is_none() {
-        timer.set(Some(sleep(limit)));
+/// Listens while it sends, because Flink may refuse a body before it has read it.
+async fn upload(connection: &mut Connection, call: &mut Call<'_>) -> Result<Answer, Failure> {
+    const LAST_WORDS: Duration = Duration::from_secs(1);
+    let (mut from, mut to) = tokio::io::split(&mut connection.transport);
+    let (silence, limit, is_chunked) = (call.limits.read_timeout.0, call.answer_timeout(), call.head.is_chunked);
+    let mut answer = pin!(read_head(&mut from, call.head.is_head, call.keeps));
+    let sending = async {
+        write(&mut to, call.head.for_host(&connection.replica.host_header, b""), silence).await?;
+        while !call.body.is_end_stream()
+            && let Some(frame) = call.body.frame().await
+        {
+            let data = match frame {
+                Ok(frame) => frame.into_data().unwrap_or_default(),
+                Err(Cut::ByClient(fault)) => return Err(fault.into()),
+                Err(Cut::ByCluster) => return Err(ClientFault::Malformed.into()),
+            };
+            if is_chunked && !data.is_empty() {
+                write(&mut to, &[format!("{:x}\r\n", data.len()).as_bytes(), &data, b"\r\n"].concat(), silence).await?;
+            } else {
+                write(&mut to, &data, silence).await?;
+            }
+        }
+        Ok::<_, Failure>(write(&mut to, if is_chunked { b"0\r\n\r\n" } else { b"" }, silence).await?)
+    };
+    let sent = tokio::select! {
+        biased;
+        sent = sending => sent,
+        early = &mut answer => {
+            let (head, start) = early?;
+            return Ok((AnswerHead { stays_open: false, ..head }, start));
+        }
+    };
+    match sent {
+        Ok(()) => Ok(timeout(limit, answer).await.map_err(MaybeSent::from)??),
+        // It may have said why before it closed.
+        Err(broken @ Failure::MaybeSent(MaybeSent::Broken(_))) => {
+            let (head, start) = timeout(LAST_WORDS, answer).await.map_err(|_| broken)??;
+            Ok((AnswerHead { stays_open: false, ..head }, start))
+        }
+        Err(failure) => Err(failure),
     }
-    timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx))
+}
+
+async fn write(to: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], silence: Duration) -> Result<(), MaybeSent> {
+    while !bytes.is_empty() {
+        if timeout(silence, to.write_buf(&mut bytes)).await?? == 0 {
+            return Err(MaybeSent::Broken(BROKE));
+        }
+    }
+    Ok(timeout(silence, to.flush()).await??)
 }

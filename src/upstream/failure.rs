@@ -1,9 +1,11 @@
 //! Why a call failed, and above all whether Flink may have seen it.
 
-use std::error::Error;
 use std::io;
 
+use tokio::time::error::Elapsed;
+
 use crate::body::ClientFault;
+use crate::http1::Malformed;
 use crate::tls;
 
 /// The texts are fixed: the operator acts on phrases, so none may come from a client or a cluster.
@@ -36,9 +38,24 @@ pub enum MaybeSent {
     TimedOut,
 }
 
-/// The first error of this type in the chain of causes.
-pub(super) fn cause_of_type<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
-    std::iter::successors(Some(error), |error| (*error).source()).find_map(|error| error.downcast_ref())
+pub(super) const BROKE: &str = "the connection broke before the answer was complete; see the JobManager's log";
+
+impl From<io::Error> for MaybeSent {
+    fn from(error: io::Error) -> Self {
+        Self::Broken(explain_io(&error))
+    }
+}
+
+impl From<Elapsed> for MaybeSent {
+    fn from(_: Elapsed) -> Self {
+        Self::TimedOut
+    }
+}
+
+impl From<Malformed> for MaybeSent {
+    fn from(_: Malformed) -> Self {
+        Self::Broken("its answer is not HTTP; check the port and scheme in its URL")
+    }
 }
 
 pub(super) fn explain_connect(error: &io::Error) -> &'static str {
@@ -51,12 +68,7 @@ pub(super) fn explain_connect(error: &io::Error) -> &'static str {
     }
 }
 
-pub(super) fn explain_exchange(error: &hyper::Error) -> &'static str {
-    if error.is_parse() {
-        return "its answer is not HTTP; check the port and scheme in its URL";
-    }
-    // With TLS 1.3, a refused client certificate shows only after the handshake.
-    cause_of_type(error)
-        .and_then(tls::explain_cluster_failure)
-        .unwrap_or("the connection broke before the answer was complete; see the JobManager's log")
+/// With TLS 1.3, a refused client certificate shows only after the handshake.
+pub(super) fn explain_io(error: &io::Error) -> &'static str {
+    tls::explain_cluster_failure(error).unwrap_or(BROKE)
 }

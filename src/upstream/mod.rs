@@ -12,10 +12,8 @@ mod replicas;
 mod resolver;
 mod send;
 mod share;
-mod socket;
 
 pub use call::Call;
-use call::Reply;
 pub use failure::{Failure, MaybeSent, NotSent};
 pub use pool::Usage;
 pub use replicas::{Destination, Origin};

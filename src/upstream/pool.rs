@@ -17,9 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::NotSent;
-use super::connection::Connection;
+use super::connection::{Connection, this_thread};
 use super::replicas::Replicas;
-use super::socket::this_thread;
 use crate::config::Limits;
 
 /// Another thread's connection is taken over, rather than a new one made, once it has been idle this long.
@@ -91,7 +90,7 @@ impl Pool {
         state.has_room(lane).then(|| state.lease(self, lane))
     }
 
-    pub async fn lease(self: &Arc<Self>, lane: Lane, deadline: Instant) -> Result<Lease, NotSent> {
+    pub async fn lease(self: &Arc<Self>, lane: Lane, limit: Duration) -> Result<Lease, NotSent> {
         let (sender, receiver) = oneshot::channel();
         let place = {
             let mut state = self.0.lock();
@@ -107,7 +106,7 @@ impl Pool {
             state.waiters[lane as usize].push_back(Waiter { number, lease: sender });
             Place { pool: self, lane, number }
         };
-        let lease = tokio::time::timeout_at(deadline.into(), receiver).await;
+        let lease = tokio::time::timeout(limit, receiver).await;
         let lease = lease.ok().and_then(Result::ok).ok_or(NotSent::QueueTimeout)?;
         std::mem::forget(place);
         Ok(lease)
@@ -137,7 +136,7 @@ impl Pool {
         let now = Instant::now();
         let mut state = self.0.lock();
         let mut idle = std::mem::take(&mut state.idle);
-        idle.retain(|connection| state.wants(connection, now));
+        idle.retain_mut(|connection| state.wants(connection, now));
         state.idle = idle;
     }
 
@@ -185,25 +184,34 @@ impl State {
             let at_cap = self.leased + self.idle.len() >= self.limits.max_connections.0;
             let own = self.idle.iter().rposition(|connection| connection.home == here);
             let index = own.or_else(|| (at_cap || now - oldest.idle_since >= ABANDONED).then_some(0))?;
-            let connection = self.idle.remove(index);
-            if self.wants(&connection, now) {
+            let mut connection = self.idle.remove(index);
+            if self.wants(&mut connection, now) {
                 return Some(connection);
             }
         }
     }
 
-    fn wants(&self, connection: &Connection, now: Instant) -> bool {
+    fn wants(&self, connection: &mut Connection, now: Instant) -> bool {
         !self.closed
-            && connection.is_reusable()
+            && connection.is_quiet()
             && now < connection.idle_since + self.limits.idle_timeout.0
             && now < connection.born + self.limits.max_connection_age.0
             && self.replicas.current().is_some_and(|current| Arc::ptr_eq(current, &connection.replica))
     }
 }
 
+impl Lease {
+    /// The answer has been read to its end.
+    pub fn end_call(&mut self, stays_open: bool) {
+        if let Some(connection) = self.connection.as_mut().filter(|_| stays_open) {
+            connection.end_call();
+        }
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        let connection = self.connection.take().filter(|connection| connection.is_reusable());
+        let connection = self.connection.take().filter(|connection| !connection.busy);
         let mut state = self.pool.0.lock();
         state.leased -= 1;
         state.leased_long -= usize::from(self.lane == Lane::Long);

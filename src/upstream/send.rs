@@ -3,25 +3,26 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use prometheus::IntCounter;
 use tokio::time::timeout;
 
 use super::dial::dial;
-use super::download::{Download, Hold};
+use super::download::{self, Hold};
 use super::exchange;
 use super::names::Names;
 use super::pool::{Lane, Lease, Pool};
 use super::replicas::Replica;
 use super::share::{self, Role, Shares};
-use super::{Call, Destination, Failure, MaybeSent, NotSent, Reply, Resolver, Usage};
+use super::{Call, Destination, Failure, MaybeSent, NotSent, Resolver, Usage};
 use crate::body::{Body, ClientFault};
 use crate::config::Limits;
 use crate::flink::Operation;
 use crate::flink::wire::Uploaded;
+use crate::http1::RequestHead;
 
 /// The largest answer to a read that is held whole, and so can be shared.
 const SMALL_ANSWER: usize = 256 * 1024;
@@ -39,6 +40,12 @@ pub struct Upstream {
     shared_reads: IntCounter,
     connects: AtomicU64,
     probing: AtomicBool,
+}
+
+enum Turn<'a> {
+    /// With the duty to tell others the answer, if any follow.
+    Own(Result<Lease, NotSent>, Option<share::Leader<'a>>),
+    Shared(Result<Response<Bytes>, Failure>),
 }
 
 impl Upstream {
@@ -59,70 +66,63 @@ impl Upstream {
         self.pool.sweep();
     }
 
-    pub async fn send(&self, call: &mut Call<'_>) -> Result<Reply, Failure> {
+    pub async fn send(&self, call: &mut Call<'_>) -> Result<Response<Body>, Failure> {
         self.resolve(call.limits).await;
-        let streams = matches!(call.body, Body::Stream(_));
-        let lane = if streams || call.operation.is_long() { Lane::Long } else { Lane::Short };
-        let mut hold = match (call.operation.is_harmless(), lane) {
-            (false, _) => Hold::UpTo(ANSWER_TO_A_CHANGE),
-            (true, Lane::Short) => Hold::IfDeclared(SMALL_ANSWER),
-            (true, Lane::Long) => Hold::Nothing,
+        let is_long = call.operation.is_long() || !matches!(call.body, Body::Whole(_));
+        let lane = if is_long { Lane::Long } else { Lane::Short };
+        let at_once = if self.shares.is_in_demand(call) { None } else { self.pool.try_lease(lane) };
+        let (lease, leader) = match at_once {
+            Some(lease) => (Ok(lease), None),
+            None => match self.wait(share::key_of(call), lane, call.limits.queue_timeout.0).await {
+                Turn::Own(..) if (call.client_left)() => return Err(ClientFault::Left.into()),
+                Turn::Own(lease, leader) => (lease, leader),
+                Turn::Shared(answer) => return answer.map(|answer| answer.map(Body::Whole)),
+            },
         };
 
-        let mut leader = None;
-        let at_once = if self.shares.is_in_demand(call) { None } else { self.pool.try_lease(lane) };
-        let lease = match at_once {
-            Some(lease) => lease,
-            None => {
-                let mut deadline = Instant::now() + call.limits.queue_timeout.0;
-                let mut key = share::key_of(call);
-                while let Some(role) = key.clone().map(|key| self.shares.join(key)) {
-                    match role {
-                        Role::Leader(role, ahead) => {
-                            if let Some(mut ahead) = ahead {
-                                let _ = Box::pin(timeout(GATHER, ahead.changed())).await;
-                            }
-                            leader = Some(role);
-                            break;
-                        }
-                        Role::Follower(mut group) => {
-                            if Box::pin(group.changed()).await.is_ok() {
-                                if let Some(outcome) = group.borrow().clone() {
-                                    self.shared_reads.inc();
-                                    return outcome.map(|(head, body)| (head, Body::Whole(body)));
-                                }
-                                key = None;
-                            }
-                            deadline = Instant::now() + call.limits.queue_timeout.0;
-                        }
+        let hold = match call.operation.is_harmless() {
+            false => Hold::UpTo(ANSWER_TO_A_CHANGE),
+            true if leader.is_some() => Hold::UpTo(SMALL_ANSWER),
+            true if is_long => Hold::Nothing,
+            true => Hold::IfDeclared(SMALL_ANSWER),
+        };
+        let holder = call.jar.and_then(|jar| self.pool.replicas(|replicas| replicas.holder_of(jar)));
+        let answer = match lease {
+            Ok(lease) => self.exchange(lease, call, hold, holder, &mut None).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        if let Some(leader) = leader {
+            leader.tell(&answer);
+        }
+        answer
+    }
+
+    /// Waits for a connection, or for the answer to an identical read that gets one first.
+    async fn wait(&self, mut key: Option<share::Key>, lane: Lane, limit: Duration) -> Turn<'_> {
+        let mut leader = loop {
+            match key.clone().map(|key| self.shares.join(key)) {
+                None => break None,
+                Some(Role::Leader(leader, ahead)) => {
+                    if let Some(mut ahead) = ahead {
+                        let _ = Box::pin(timeout(GATHER, ahead.changed())).await;
                     }
+                    break Some(leader);
                 }
-                let lease = self.pool.lease(lane, deadline).await;
-                if leader.as_mut().is_some_and(share::Leader::close) {
-                    hold = Hold::UpTo(SMALL_ANSWER);
-                }
-                if (call.client_left)() {
-                    return Err(ClientFault::Left.into());
-                }
-                match lease {
-                    Ok(lease) => lease,
-                    Err(refusal) => {
-                        leader.into_iter().for_each(|leader| leader.tell(|| Some(Err(refusal.into()))));
-                        return Err(refusal.into());
+                // If the leader's client leaves, the others start over. If the answer is too large, each goes alone.
+                Some(Role::Follower(mut group)) => {
+                    if Box::pin(group.changed()).await.is_ok() {
+                        if let Some(answer) = group.borrow().clone() {
+                            self.shared_reads.inc();
+                            return Turn::Shared(answer);
+                        }
+                        key = None;
                     }
                 }
             }
         };
-
-        let holder = call.jar.and_then(|jar| self.pool.replicas(|replicas| replicas.holder_of(jar)));
-        let reply = self.exchange(lease, call, hold, holder, &mut None).await;
-        match (leader, &reply) {
-            (Some(leader), Ok((head, Body::Whole(body)))) => leader.tell(|| Some(Ok((head.clone(), body.clone())))),
-            (Some(leader), Ok(_)) => leader.tell(|| None),
-            (None, _) | (_, Err(Failure::Client(_))) => {}
-            (Some(leader), Err(failure)) => leader.tell(|| Some(Err(*failure))),
-        }
-        reply
+        let lease = self.pool.lease(lane, limit).await;
+        leader.take_if(|leader| !leader.close());
+        Turn::Own(lease, leader)
     }
 
     async fn resolve(&self, limits: &Limits) {
@@ -139,13 +139,13 @@ impl Upstream {
         hold: Hold,
         only: Option<Arc<Replica>>,
         used: &mut Option<Arc<Replica>>,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Response<Body>, Failure> {
         // A stream cannot be sent again, so it does not risk a connection that may have gone stale.
         let replayable = matches!(call.body, Body::Whole(_));
         lease.connection.take_if(|connection| {
             !replayable || only.as_ref().is_some_and(|only| !Arc::ptr_eq(only, &connection.replica))
         });
-        let (response, replica) = loop {
+        let (answer, replica) = loop {
             let connection = match &mut lease.connection {
                 Some(connection) => connection,
                 empty @ None => {
@@ -163,7 +163,7 @@ impl Upstream {
             };
             let replica = used.insert(connection.replica.clone());
             let failure = match exchange::start(connection, call).await {
-                Ok(response) => break (response, replica),
+                Ok(answer) => break (answer, replica),
                 Err(failure) => failure,
             };
             // The repeat dials, so there is at most one.
@@ -182,19 +182,17 @@ impl Upstream {
             }
             lease.connection = None;
         };
-        if !response.status().is_server_error() {
+        if !answer.0.status.is_server_error() {
             replica.set_down(false);
         }
 
-        let (head, download) = Download::of(response, lease, call.limits.read_timeout.0);
-        let reply =
-            download.into_reply(head, hold, call.may_splice && call.operation.is_harmless(), call.client_stall).await?;
-        if let (Operation::UploadJar, (_, Body::Whole(body))) = (call.operation, &reply)
+        let response = download::receive(answer, lease, hold, call).await?;
+        if let (Operation::UploadJar, Body::Whole(body)) = (call.operation, response.body())
             && let Ok(uploaded) = serde_json::from_slice::<Uploaded>(body)
         {
             self.pool.replicas(|replicas| replicas.remember_jar(uploaded.jar_id(), replica.clone()));
         }
-        Ok(reply)
+        Ok(response)
     }
 
     /// A read of the gateway's own, of at most `most` bytes. `limit` covers all of it.
@@ -217,11 +215,10 @@ impl Upstream {
         limit: Duration,
     ) -> Result<(StatusCode, Bytes), Failure> {
         self.resolve(limits).await;
-        let lease = self.pool.lease(Lane::Short, Instant::now() + limit).await?;
+        let lease = self.pool.lease(Lane::Short, limit).await?;
         let mut call = Call {
-            method: Method::GET,
-            target: target.parse().map_err(|_| NotSent::Unreachable("its URL has a malformed path"))?,
-            headers: Vec::new(),
+            head: RequestHead::new(&Method::GET, &[target], &HeaderMap::new(), |_| false, Some(0)),
+            keeps: |_| false,
             body: Body::Whole(Bytes::new()),
             operation: Operation::ClusterInfo,
             jar: None,
@@ -233,7 +230,8 @@ impl Upstream {
             sent: &AtomicBool::new(false),
         };
         let mut used = None;
-        match timeout(limit, self.exchange(lease, &mut call, Hold::UpTo(most), only, &mut used)).await {
+        let answer = timeout(limit, self.exchange(lease, &mut call, Hold::UpTo(most), only, &mut used)).await;
+        match answer.map(|answer| answer.map(Response::into_parts)) {
             Ok(Ok((head, Body::Whole(body)))) => {
                 // To a client's call a 500 is often the client's mistake; to this one it is not.
                 used.filter(|_| head.status.is_server_error()).inspect(|replica| replica.set_down(true));

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use http::response;
+use http::Response;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -19,7 +19,7 @@ use crate::body::Body;
 pub(super) type Key = Arc<[u8]>;
 
 /// `None`: the answer was too large to share.
-pub(super) type Outcome = Option<Result<(response::Parts, Bytes), Failure>>;
+pub(super) type Outcome = Option<Result<Response<Bytes>, Failure>>;
 
 /// Ends without a value if the leader's client leaves.
 pub(super) type Group = watch::Receiver<Outcome>;
@@ -56,25 +56,8 @@ pub(super) fn key_of(call: &Call<'_>) -> Option<Key> {
     let (Some(caller), Body::Whole(body), true) = (call.caller, &call.body, call.operation.is_harmless()) else {
         return None;
     };
-    let mut key = Vec::with_capacity(256);
-    // Only the caller's name and the body can hold a line end, so one has its length and the other comes last.
-    key.extend_from_slice(&caller.len().to_le_bytes());
-    let mut add = |part: &[u8]| {
-        key.extend_from_slice(part);
-        key.push(b'\n');
-    };
-    for part in [caller, call.method.as_str(), call.target.path_and_query()?.as_str()] {
-        add(part.as_bytes());
-    }
-    for (name, value) in
-        call.headers.iter().filter(|(name, _)| !matches!(name.as_str(), "x-request-id" | "traceparent"))
-    {
-        add(name.as_ref());
-        add(value.as_bytes());
-    }
-    add(b"");
-    add(body);
-    Some(key.into())
+    let lengths = [caller.len(), body.len()].map(usize::to_le_bytes);
+    Some([lengths.as_flattened(), caller.as_bytes(), body, call.head.meaning()].concat().into())
 }
 
 impl Shares {
@@ -109,10 +92,17 @@ impl Leader<'_> {
         self.followers.is_some()
     }
 
-    pub fn tell(self, outcome: impl FnOnce() -> Outcome) {
-        if let Some(followers) = &self.followers {
-            followers.send_replace(outcome());
-        }
+    pub fn tell(self, answer: &Result<Response<Body>, Failure>) {
+        let outcome = match answer.as_ref().map(|answer| (answer, answer.body())) {
+            Ok((answer, Body::Whole(bytes))) => {
+                let mut copy = Response::new(bytes.clone());
+                (*copy.status_mut(), *copy.headers_mut()) = (answer.status(), answer.headers().clone());
+                Some(Ok(copy))
+            }
+            Ok(_) | Err(Failure::Client(_)) => None,
+            Err(failure) => Some(Err(*failure)),
+        };
+        self.followers.as_ref().inspect(|followers| drop(followers.send_replace(outcome)));
     }
 }
 

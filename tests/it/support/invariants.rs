@@ -1,8 +1,10 @@
 //! What must hold for any input to the project's own parsers. The property tests and the fuzzer share it.
 
+use bytes::BytesMut;
 use flink_rest_gateway::config::{ClusterUrl, Config};
 use flink_rest_gateway::flink::wire::{Job, JobList};
 use flink_rest_gateway::flink::{Class, JobId, Operation, classify, has_dot_segment};
+use flink_rest_gateway::http1::{AnswerHead, Step};
 use flink_rest_gateway::registry::Registry;
 use flink_rest_gateway::route::{Prefix, Route, Router};
 use http::Method;
@@ -90,7 +92,34 @@ pub fn url(text: &str) {
     }
 }
 
+/// Reads an answer that arrives in pieces of this size. Gives the status and the body if it came to its end.
+pub fn read_answer(wire: &[u8], piece: usize) -> Option<(u16, Vec<u8>)> {
+    let (mut pieces, mut buffer, mut body) = (wire.chunks(piece), BytesMut::new(), Vec::new());
+    let mut head = loop {
+        buffer.extend_from_slice(pieces.next()?);
+        let mut bytes = buffer.freeze();
+        let head = AnswerHead::take(&mut bytes, false, |_| true).ok()?;
+        buffer = bytes.into();
+        if let Some(head) = head {
+            break head;
+        }
+    };
+    loop {
+        match head.framing.step(&mut buffer).ok()? {
+            Step::Data(data) => body.extend_from_slice(&data),
+            Step::NeedsMore => buffer.extend_from_slice(pieces.next()?),
+            Step::End => return Some((head.status.as_u16(), body)),
+        }
+    }
+}
+
+/// How the network cuts an answer into pieces makes no difference.
+pub fn answer(wire: &[u8]) {
+    assert_eq!(read_answer(wire, 1), read_answer(wire, wire.len().max(1)));
+}
+
 pub fn all(bytes: &[u8]) {
+    answer(bytes);
     job_list(bytes);
     if let Ok(text) = str::from_utf8(bytes) {
         let (before, after) = text.split_once(' ').unwrap_or((text, "/"));
