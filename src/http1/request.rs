@@ -75,6 +75,10 @@ impl RequestHead {
         self.fixed = self.bytes.len();
     }
 
+    pub fn target(&self) -> &str {
+        str::from_utf8(&self.bytes[..self.line]).ok().and_then(|line| line.split(' ').nth(1)).unwrap_or("/")
+    }
+
     pub fn line_length(&self) -> usize {
         self.line
     }

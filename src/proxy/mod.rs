@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::header::{LOCATION, VIA};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use http_body::Body as _;
 use http_body_util::{BodyExt, Limited};
 use tokio_util::sync::CancellationToken;
@@ -61,11 +61,11 @@ impl Proxy {
     /// Makes the call that the cluster will get, or refuses one that it would mishandle.
     fn prepare<'a>(
         &self,
-        asked: &request::Parts,
-        body: Body,
+        request: Request<Body>,
         to: &Forward<'a>,
         client_left: &'a (dyn Fn() -> bool + Sync),
     ) -> Result<Call<'a>, Rejection> {
+        let (asked, body) = request.into_parts();
         let spec = &to.cluster.spec;
         let body = within(body, spec.settings.limits.max_upload_size.0)?;
         let target = target(&asked.uri, to.prefix, &spec.destination.prefix)?;
@@ -97,8 +97,7 @@ impl Proxy {
     pub async fn forward(&self, request: Request<Body>, to: Forward<'_>) -> Result<Response<Body>, Rejection> {
         // For a read it is enough that hyper drops this future when it sees the client leave.
         let client_left = || !to.meaning.operation.is_harmless() && to.client.has_left();
-        let (asked, body) = request.into_parts();
-        let mut call = self.prepare(&asked, body, &to, &client_left)?;
+        let mut call = self.prepare(request, &to, &client_left)?;
         let harmless = call.operation.is_harmless();
         let reply = tokio::select! {
             biased;
@@ -112,9 +111,8 @@ impl Proxy {
         let headers = response.headers_mut();
         headers.insert(CLUSTER, to.cluster.name_header.clone());
         if may_redirect && let Some(location) = headers.remove(LOCATION) {
-            let spec = &to.cluster.spec;
-            let target = target(&asked.uri, to.prefix, &spec.destination.prefix)?.concat();
-            let location = redirect::keep_on_route(&location, &target, spec, to.prefix).map_err(failed)?;
+            let location =
+                redirect::keep_on_route(&location, call.head.target(), &to.cluster.spec, to.prefix).map_err(failed)?;
             headers.extend(location.map(|location| (LOCATION, location)));
         }
         Ok(response)

@@ -1,14 +1,18 @@
 //! Sends one request on one connection, and waits for the head of its answer.
 
-use std::pin::pin;
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::{HeaderName, StatusCode};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
 use super::connection::Connection;
@@ -53,12 +57,20 @@ async fn read_head(
     to_head: bool,
     keeps: fn(&HeaderName) -> bool,
 ) -> Result<Answer, MaybeSent> {
-    let mut buffer = BytesMut::with_capacity(FIRST_READ);
+    let mut buffer = Vec::new();
     loop {
-        if transport.read_buf(&mut buffer).await? == 0 {
+        // Through the stack, so that a call that waits holds no buffer, and then one of just the right size.
+        let read = poll_fn(|cx| {
+            let mut space = [MaybeUninit::uninit(); FIRST_READ];
+            let mut space = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut *transport).poll_read(cx, &mut space))?;
+            buffer.extend_from_slice(space.filled());
+            Poll::Ready(io::Result::Ok(space.filled().len()))
+        });
+        if read.await? == 0 {
             return Err(MaybeSent::Broken(BROKE));
         }
-        let mut bytes = buffer.freeze();
+        let mut bytes = Bytes::from(buffer);
         while let Some(head) = AnswerHead::take(&mut bytes, to_head, keeps)? {
             match head.status {
                 StatusCode::SWITCHING_PROTOCOLS => return Err(Malformed.into()),
@@ -67,7 +79,6 @@ async fn read_head(
             }
         }
         buffer = bytes.into();
-        buffer.reserve(FIRST_READ);
     }
 }
 
