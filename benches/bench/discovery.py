@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--parts", type=some_of(PARTS), default=",".join(PARTS), help="any of these")
     add("--clusters", type=numbers, default="1,200,2000", help="fleet sizes")
     add("--churn", type=positive, default=10_000, help="clusters to add and then remove")
-    add_rounds(parser, rounds=7, seconds=1)
+    add_rounds(parser, rounds=15, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -105,12 +105,12 @@ def sizes(server: ApiServer, port: int, options: argparse.Namespace, folder: Pat
         readings = interleave(turns, options.rounds)
         peaks = {size: usage.peak_mib(proxy.process.pid) for size, proxy in fleets.items()}
 
-    base = wrk.median(readings[options.clusters[0], 1]).cpu_us
+    base = readings[options.clusters[0], 1]
 
     def cost(size: int, targets: int) -> str:
         rounds = readings[size, targets]
         cpu_us = wrk.median(rounds).cpu_us
-        return f"{cpu_us:.1f} ({wrk.cpu_range(rounds)}), ×{cpu_us / base:.2f}"
+        return f"{cpu_us:.1f} ({wrk.cpu_range(rounds)}), ×{wrk.cpu_ratio(rounds, base):.2f}"
 
     figures: dict[str, Callable[[int], object]] = {
         "Threads": lambda size: polled[size].threads,

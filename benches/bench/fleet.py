@@ -26,7 +26,7 @@ FETCHES = 15
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--clusters", type=numbers, default="200,2000", help="fleet sizes")
     parser.add_argument("--polls", type=positive, default=1, help="poll intervals to time")
-    add_rounds(parser, rounds=9, seconds=1)
+    add_rounds(parser, rounds=15, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -117,4 +117,4 @@ def routing(proxy: Gateway, healthy: list[int], options: argparse.Namespace) -> 
     return {
         f"CPU µs/request by {name} (range)": f"{cost[name]:.1f} ({wrk.cpu_range(readings[name])})"
         for name in cost
-    } | {"By job id over by path": f"{cost['job id'] / cost['path']:.2f}"}
+    } | {"By job id over by path": f"{wrk.cpu_ratio(readings['job id'], readings['path']):.2f}"}

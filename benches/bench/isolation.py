@@ -13,7 +13,7 @@ from harness.processes import wait_until
 
 from rig import clients, gateway, origin, report, slow_jobmanager, wrk
 from rig.options import add_rounds, positive
-from rig.rounds import interleave
+from rig.rounds import interleave, ratio
 from rig.usage import MIB
 
 # Socket buffers would swallow a small log whole, and the gateway would never feel the stall.
@@ -73,7 +73,7 @@ def neighbours(options: argparse.Namespace, folder: Path) -> None:
                 f"{statistics.median(map(statistics.median, latencies[name])):.3f}",
                 f"{statistics.median(tails):.3f}",
                 f"{min(tails):.3f}–{max(tails):.3f}",
-                f"{statistics.median(tails) / statistics.median(p99['Alone']):.2f}",
+                f"{ratio(tails, p99['Alone']):.2f}",
             ]
             for name, tails in p99.items()
         ),

@@ -14,7 +14,7 @@ from harness import flink
 
 from rig import clients, cores, gateway, report, usage
 from rig.options import add_rounds, positive
-from rig.rounds import interleave
+from rig.rounds import interleave, ratio
 
 CLIENTS = 8
 HOST = "orders-rest.prod:8081"
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace, folder: Path) -> None:
                 name,
                 f"{statistics.median(cpu_us):.1f}",
                 f"{min(cpu_us):.1f}–{max(cpu_us):.1f}",
-                f"{statistics.median(cpu_us) / statistics.median(costs['Direct']):.2f}",
+                f"{ratio(cpu_us, costs['Direct']):.2f}",
                 f"{sum(calls for calls, _ in readings[name]):,}",
             ]
             for name, cpu_us in costs.items()

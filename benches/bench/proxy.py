@@ -38,7 +38,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--connections", type=positive, default=32, help="clients; logs get a quarter as many"
     )
-    add_rounds(parser, rounds=5, seconds=2)
+    add_rounds(parser, rounds=15, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -75,7 +75,7 @@ def compare(
     readings = interleave(turns, options.rounds)
 
     medians = {name: wrk.median(rounds) for name, rounds in readings.items()}
-    best = min((medians[name].cpu_us for name in RIVALS if name in medians), default=None)
+    rivals = [readings[name] for name in RIVALS if name in readings]
     report.table(
         LOADS[load],
         ["Proxy", "CPU µs/request", "Range", "Ratio", "Requests/s", "p99 ms", "Peak MiB"],
@@ -84,7 +84,7 @@ def compare(
                 name,
                 f"{median.cpu_us:.1f}",
                 wrk.cpu_range(readings[name]),
-                f"{median.cpu_us / best:.2f}" if best else "",
+                max((f"{wrk.cpu_ratio(readings[name], r):.2f}" for r in rivals), key=float, default=""),
                 f"{median.per_second:,.0f}",
                 f"{median.p99_ms:.2f}",
                 f"{usage.peak_mib(running[name].pid):.1f}",

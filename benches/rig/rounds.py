@@ -1,6 +1,7 @@
 """Interleaved rounds, so that a machine's drift falls on every contender alike."""
 
-from collections.abc import Callable, Mapping
+import statistics
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 Name = TypeVar("Name")
@@ -18,3 +19,8 @@ def interleave(
         for name in names[first:] + names[:first]:
             results[name].append(contenders[name]())
     return results
+
+
+def ratio(these: Iterable[float], those: Iterable[float]) -> float:
+    """The median of each round's own ratio, from which the drift between rounds drops out."""
+    return statistics.median(this / that for this, that in zip(these, those, strict=True))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rig import cores, usage
+from rig import cores, rounds, usage
 from rig.report import BenchError
 
 SCRIPT = Path(__file__).parents[1] / "wrk" / "load.lua"
@@ -76,15 +76,19 @@ def run(url: str, load: Load, seconds: int, pid: int) -> Reading:
 
 def median(readings: Iterable[Reading]) -> Reading:
     """Each figure's median, and the total of requests."""
-    rounds = list(readings)
+    turns = list(readings)
     return Reading(
-        requests=sum(reading.requests for reading in rounds),
-        per_second=statistics.median(reading.per_second for reading in rounds),
-        p99_ms=statistics.median(reading.p99_ms for reading in rounds),
-        cpu_us=statistics.median(reading.cpu_us for reading in rounds),
+        requests=sum(reading.requests for reading in turns),
+        per_second=statistics.median(reading.per_second for reading in turns),
+        p99_ms=statistics.median(reading.p99_ms for reading in turns),
+        cpu_us=statistics.median(reading.cpu_us for reading in turns),
     )
 
 
 def cpu_range(readings: Sequence[Reading]) -> str:
     costs = [reading.cpu_us for reading in readings]
     return f"{min(costs):.1f}–{max(costs):.1f}"
+
+
+def cpu_ratio(these: Sequence[Reading], those: Sequence[Reading]) -> float:
+    return rounds.ratio((this.cpu_us for this in these), (that.cpu_us for that in those))
