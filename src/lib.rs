@@ -1,38 +1,29 @@
 //! One address for a whole fleet of Apache Flink clusters.
 //!
 //! The product is the `flink-rest-gateway` program. This library exists for it and its tests, and
-//! has no stable API. A module imports only from the groups below its own.
-
-pub mod cli;
-
-mod app;
+//! has no stable API. `docs/architecture.md` says which module may import which.
 
 mod admin;
-pub mod gateway;
-
 mod api;
-mod dns;
-mod proxy;
-mod ui;
-
-mod rejection;
-
+mod app;
 mod auth;
-mod discovery;
-mod fleet;
-pub mod route;
-
-pub mod registry;
-
-mod server;
-mod upstream;
-
 mod body;
+pub mod cli;
 pub mod config;
+mod discovery;
+mod dns;
+mod fleet;
+pub mod flink;
+pub mod gateway;
+pub mod http1;
 mod kubernetes;
+mod proxy;
+pub mod registry;
+mod rejection;
+pub mod route;
+mod server;
+mod splice;
 mod telemetry;
 mod tls;
-
-pub mod flink;
-pub mod http1;
-mod splice;
+mod ui;
+mod upstream;

@@ -95,8 +95,7 @@ impl Proxy {
     }
 
     pub async fn forward(&self, request: Request<Body>, to: Forward<'_>) -> Result<Response<Body>, Rejection> {
-        // For a read it is enough that hyper drops this future when it sees the client leave.
-        let client_left = || !to.meaning.operation.is_harmless() && to.client.has_left();
+        let client_left = || to.client.has_left();
         let mut call = self.prepare(request, &to, &client_left)?;
         let harmless = call.operation.is_harmless();
         let reply = tokio::select! {

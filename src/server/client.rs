@@ -58,6 +58,11 @@ impl Client {
         matches!(ready, Poll::Ready(Ok(ready)) if ready.is_read_closed())
     }
 
+    /// Whether bytes have arrived that nobody has read.
+    pub(super) fn has_sent_more(&self) -> bool {
+        self.stream.lock().poll_read_ready(&mut Context::from_waker(Waker::noop())).is_ready() && !self.has_left()
+    }
+
     pub(super) fn poll_has_left(&self, cx: &mut Context<'_>) -> bool {
         let is_readable = self.stream.lock().poll_read_ready(cx).is_ready();
         is_readable && self.has_left()

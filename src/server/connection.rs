@@ -97,25 +97,28 @@ async fn serve_http1<S: Handler>(
         let http1::Parts { io: watched, read_buf, .. } = connection.into_parts();
         let watched = watched.into_inner();
         io = watched.io;
-        let Some(answer) = handover.lock().take().filter(|_| matches!(end, Err(Waiting::ForHandler))) else {
+        let Some(answer) = handover.lock().take().filter(|_| matches!(end, End::HandedOver)) else {
             break (end, watched.muted);
         };
         // A new hyper connection would not know of a request that the old one has begun to read.
         let pipelined = !read_buf.is_empty();
         match Box::pin(direct::splice(&client, answer, pipelined, server.limits.stall_timeout.0)).await {
             Ok(true) => {}
-            Ok(false) => break (Ok(Ok(())), false),
+            Ok(false) => break (End::Closed(Ok(())), false),
             Err(_) => return client.abort(),
         }
     };
     let fault = match end {
-        Ok(Ok(())) => None,
-        Ok(Err(error)) if muted && error.is_parse_too_large() => Some(ClientFault::HeadTooLarge),
-        Ok(Err(_)) if muted => Some(ClientFault::Malformed),
-        Err(Waiting::ForHead) if client.activity.head_begun() => Some(ClientFault::TooSlow),
-        Err(Waiting::ForHead | Waiting::ForNextRequest) => None,
-        Ok(Err(_)) | Err(_) => return client.abort(),
+        End::Closed(Ok(())) => None,
+        End::Closed(Err(error)) if muted && error.is_parse_too_large() => Some(ClientFault::HeadTooLarge),
+        End::Closed(Err(_)) if muted => Some(ClientFault::Malformed),
+        End::TooSlow(Waiting::ForHead) if client.activity.head_begun() => Some(ClientFault::TooSlow),
+        End::TooSlow(Waiting::ForHead | Waiting::ForNextRequest) => None,
+        _ => return client.abort(),
     };
+    if client.has_sent_more() {
+        client.may_be_sending.store(true, Relaxed);
+    }
     if let Some(fault) = fault {
         Box::pin(turn_away(server, io, &client, fault)).await;
     } else if client.may_be_sending.load(Relaxed) {
@@ -138,17 +141,24 @@ async fn serve_http2<S: Handler>(
     let mut builder = http2::Builder::new(TokioExecutor::new());
     let connection =
         builder.max_concurrent_streams(100).max_header_list_size(LARGEST_HEAD as u32).serve_connection(io, service);
-    let _ = supervise(server, &client, pin!(connection), http2::Connection::graceful_shutdown, || false).await;
+    supervise(server, &client, pin!(connection), http2::Connection::graceful_shutdown, || false).await;
 }
 
-/// Runs a connection to its end, or until the client has been too slow or the handler has handed its answer over.
+enum End<T> {
+    /// With hyper's result.
+    Closed(T),
+    TooSlow(Waiting),
+    /// The handler has an answer to be spliced.
+    HandedOver,
+}
+
 async fn supervise<S, C: Future>(
     server: &Server<S>,
     client: &Client,
     mut connection: Pin<&mut C>,
     wind_down: fn(Pin<&mut C>),
     handed_over: impl Fn() -> bool,
-) -> Result<C::Output, Waiting> {
+) -> End<C::Output> {
     let timer = pin!(sleep(server.limits.head_timeout.0));
     let mut watchdog = Watchdog::new(timer, &server.limits);
     let mut drain = pin!(server.drain.begun());
@@ -156,10 +166,10 @@ async fn supervise<S, C: Future>(
     poll_fn(|cx| {
         loop {
             if let Poll::Ready(end) = connection.as_mut().poll(cx) {
-                return Poll::Ready(Ok(end));
+                return Poll::Ready(End::Closed(end));
             }
             if handed_over() {
-                return Poll::Ready(Err(Waiting::ForHandler));
+                return Poll::Ready(End::HandedOver);
             }
             // Asking once is enough to be woken; after that the flag is cheaper than the lock.
             let begun = if std::mem::replace(&mut listening, true) {
@@ -168,7 +178,7 @@ async fn supervise<S, C: Future>(
                 drain.as_mut().poll(cx).is_ready()
             };
             if !begun || std::mem::replace(&mut draining, true) {
-                return watchdog.poll(cx, &client.activity).map(Err);
+                return watchdog.poll(cx, &client.activity).map(End::TooSlow);
             }
             wind_down(connection.as_mut());
         }

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, Version, response};
+use http::{HeaderValue, Method, Request, Response, Version, response};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
@@ -13,6 +13,7 @@ use super::watchdog::InFlight;
 use super::{Arrival, Handler, Server, payload};
 use crate::body::{self, Body, Unread};
 use crate::config::Scheme;
+use crate::http1::lists;
 
 pub(super) const CLOSE: HeaderValue = HeaderValue::from_static("close");
 
@@ -28,7 +29,8 @@ pub(super) async fn respond<S: Handler>(
     let client = &in_flight.0;
     let (head, body) = request.into_parts();
     let version = head.version;
-    let last = head.headers.get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
+    let last = head.headers.get(CONNECTION).is_some_and(|value| lists(value.as_bytes(), "close"));
+    let is_get = head.method == Method::GET;
 
     let body = payload::receive(body, client, server.limits.stall_timeout.0).await;
     let read_whole = matches!(body, Ok(Body::Whole(_)));
@@ -39,13 +41,16 @@ pub(super) async fn respond<S: Handler>(
         }
         Err(fault) => {
             client.may_be_sending.store(true, Relaxed);
-            return Ok((server.refuse)(fault));
+            let mut refusal = (server.refuse)(fault);
+            refusal.headers_mut().insert(CONNECTION, CLOSE);
+            return Ok(refusal);
         }
     };
     let (mut head, body) = answering.await?.into_parts();
 
     let may_be_sending = !read_whole && version < Version::HTTP_2;
-    client.may_be_sending.store(may_be_sending, Relaxed);
+    // The answer to a change is worth a careful close, even if only a stray line end could follow.
+    client.may_be_sending.store(may_be_sending || last && !is_get, Relaxed);
     if may_be_sending && !head.status.is_success() {
         head.headers.insert(CONNECTION, CLOSE);
     }

@@ -73,7 +73,11 @@ impl<I: AsyncRead + Unpin> AsyncRead for Watched<I> {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
         let activity = &self.client.activity;
-        if self.http1 && buf.filled().len() > before && activity.in_flight.load(Relaxed) == 0 {
+        // A stray line end after a request does not begin the next.
+        if self.http1
+            && activity.in_flight.load(Relaxed) == 0
+            && !buf.filled()[before..].iter().all(u8::is_ascii_whitespace)
+        {
             activity.head_begun.store(true, Relaxed);
         }
         Poll::Ready(Ok(()))

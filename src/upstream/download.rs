@@ -9,6 +9,7 @@ use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
+use serde::de::IgnoredAny;
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -60,6 +61,12 @@ pub(super) async fn receive(
     };
     let may_splice = call.may_splice && call.operation.is_harmless() && head.status == StatusCode::OK;
     *response.body_mut() = Box::pin(download.into_body(hold, may_splice, call.client_stall)).await?;
+    // An end that only the close marks may be a cut, and Flink's client takes an empty body for success.
+    if let (Framing::UntilClose, false, Body::Whole(body)) =
+        (head.framing, call.operation.is_harmless(), response.body())
+    {
+        serde_json::from_slice::<IgnoredAny>(body).map_err(|_| MaybeSent::Broken(BROKE))?;
+    }
     if let (Framing::Length(length), Body::Stream(_) | Body::Unread(_)) = (head.framing, response.body()) {
         response.headers_mut().insert(CONTENT_LENGTH, length.into());
     }
@@ -84,6 +91,7 @@ impl Download {
             _ => None,
         };
         if let (None, true, Framing::Length(length @ WORTH_SPLICING..)) = (room, may_splice, self.framing)
+            && (self.buffer.len() as u64) < length
             && let Some(socket) = self.lease.connection.as_mut().and_then(|connection| connection.plain_socket())
             && let Some(pipe) = Pipe::new()
             && let Some(socket) = socket.0.take()
@@ -95,7 +103,7 @@ impl Download {
                 }
                 self.finish();
             });
-            let left = length.saturating_sub(start.len() as u64);
+            let left = length - start.len() as u64;
             return Ok(Body::Unread(Box::new(Unread { start, left, socket, pipe, silence, give_back })));
         }
         let mut held = BytesMut::new();

@@ -14,7 +14,7 @@ use super::pool::Pool;
 use super::resolver::Lookup;
 use super::{Origin, Resolver};
 
-/// A shorter TTL, or a failed lookup, counts as this.
+/// A shorter TTL, or a missing name, counts as this.
 const LEAST_TTL: Duration = Duration::from_secs(1);
 
 pub(super) struct Names {
@@ -48,7 +48,12 @@ impl Names {
     }
 
     pub async fn look_up(&self, pool: &Pool, limit: Duration) {
-        let _turn = self.turn.lock().await;
+        // While a name server keeps one call waiting, the others use the addresses that are known.
+        let _turn = match self.turn.try_lock() {
+            Ok(turn) => turn,
+            Err(_) if pool.replicas(|replicas| replicas.current().is_some()) => return,
+            Err(_) => self.turn.lock().await,
+        };
         if !self.are_due() {
             return;
         }
@@ -71,7 +76,8 @@ impl Names {
         let soon = Instant::now() + LEAST_TTL;
         let expiry = |lookup: &Lookup| match lookup {
             Lookup::Found { valid_until, .. } => soon.max(*valid_until),
-            _ => soon,
+            Lookup::NoSuchName => soon,
+            Lookup::NoAnswer => soon + limit,
         };
         state.1 = found.values().map(expiry).min().unwrap_or(soon);
         // A name that is gone loses its addresses, which another cluster may have by now. A silent name server changes nothing.

@@ -195,7 +195,7 @@ impl Upstream {
         Ok(response)
     }
 
-    /// A read of the gateway's own, of at most `most` bytes. `limit` covers all of it.
+    /// A read of the gateway's own, of at most `most` bytes. It waits `limit` for a connection, and again for the answer.
     pub async fn fetch(
         &self,
         target: &str,

@@ -101,6 +101,7 @@ fn idle_clients_are_closed_but_not_one_that_waits_for_flink() {
     let mut waiting = gateway.begin("POST /clusters/a/jars/held/run");
     let mut used = gateway.begin("GET /clusters/a/config");
     used.answer();
+    used.write("\r\n").unwrap();
     assert!(used.is_closed() && gateway.connect().is_closed());
     gate.open();
     assert_eq!(waiting.answer().status(), 200);

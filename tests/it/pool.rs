@@ -60,7 +60,7 @@ fn a_call_that_waits_too_long_is_503_and_is_not_sent() {
 #[test]
 fn a_request_whose_client_left_while_it_waited_is_never_sent() {
     let (flink, gate) = Flink::gated();
-    let gateway = Gateway::before(&flink, "defaults: {max_connections: 1}");
+    let gateway = Gateway::before(&flink, "io_threads: 1\ndefaults: {max_connections: 1}");
     let mut busy = gateway.begin("GET /clusters/a/jobs/held");
     wait_until("the connection is busy", || flink.heads() == 1);
     let run = gateway.begin("POST /clusters/a/jars/x/run");
@@ -72,9 +72,11 @@ fn a_request_whose_client_left_while_it_waited_is_never_sent() {
                 + "1\r\na\r\n1\r\nb\r\n1\r\nc\r\n0\r\n\r\n",
         )
         .unwrap();
-    gateway.wait_for_metric("upstream_queued", 2);
-    drop((run, submit));
-    wait_until("the first has left the queue", || gateway.metric("upstream_queued") < 2.0);
+    let mut read = gateway.connect();
+    read.write(request("GET /clusters/a/jobs", &[], "") + "\r\n").unwrap();
+    gateway.wait_for_metric("upstream_queued", 3);
+    drop((submit, read, run));
+    wait_until("the run has left the queue", || gateway.metric("upstream_queued") < 3.0);
 
     gate.open();
     busy.answer();

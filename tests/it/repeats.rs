@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::support::*;
 
-const FAULTS: [fn(&mut Peer); 5] = [
+const FAULTS: [fn(&mut Peer); 6] = [
     Peer::reset,
     Peer::close,
     |peer| peer.write_then("HTTP/1.1 202 Accepted\r\ncontent-length: 50\r\n\r\n{", Peer::close),
     |peer| peer.write_then("HTTP/1.1 202 Accepted\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n", Peer::close),
     |peer| peer.write_then("\u{1}garbage\r\n\r\n", Peer::close),
+    |peer| peer.write_then("HTTP/1.1 202 Accepted\r\n\r\n", Peer::close),
 ];
 
 /// Fails requests with "fail" in the target. The gateway has a used connection to it.
@@ -123,5 +124,19 @@ fn an_upload_that_flink_cuts_short_gets_an_answer_not_a_dropped_connection() {
         let answer =
             gateway.connect().exchange(&request("POST /clusters/a/jobs?fail&unread", &[], &"x".repeat(30 << 20)));
         assert_eq!(answer.unwrap().status(), status);
+    }
+}
+
+#[test]
+fn stray_bytes_after_a_last_request_do_not_cost_its_answer() {
+    for line in ["POST /clusters/a/jars/held/run", "GET /clusters/a/jobs/held/yarn-cancel"] {
+        let (flink, gate) = Flink::gated();
+        let gateway = Gateway::before(&flink, "io_threads: 1");
+        let mut client = gateway.connect();
+        client.write(request(line, &["connection: close"], "{}") + "\r\n").unwrap();
+        wait_until("it has arrived", || flink.heads() == 1);
+        client.write("\r\n").unwrap();
+        gate.open();
+        assert_eq!(client.answer().status(), 200);
     }
 }

@@ -234,10 +234,10 @@ fn a_head_request_keeps_the_length_and_the_connection() {
 #[test]
 fn interim_answers_are_skipped_and_a_body_may_end_with_the_connection() {
     let flink = Flink::start(|_, peer| {
-        peer.write_then("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200 OK\r\n\r\nall of it", Peer::close)
+        peer.write_then("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200 OK\r\n\r\n[1, 2]", Peer::close)
     });
     let gateway = Gateway::before(&flink, "");
     for line in ["GET /clusters/a/jobs", "POST /clusters/a/jobs", "GET /clusters/a/jobmanager/log"] {
-        assert_eq!(gateway.call(line, &[]).text(), "all of it");
+        assert_eq!(gateway.call(line, &[]).text(), "[1, 2]");
     }
 }

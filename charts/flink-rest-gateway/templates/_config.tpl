@@ -27,7 +27,6 @@
 {{- list
   (pick $config "io_threads" "clients" "dns")
   (pick ($config.log | default dict) "format" "level")
-  (pick ($config.tls | default dict) "listen")
   (pick $config.kubernetes "namespaces" "label_selector")
   | toJson | sha256sum -}}
 {{- end }}
