@@ -110,3 +110,33 @@ def test_the_cli_works_over_https_within_its_tokens_role(
         cli(tokens["editor"], "cancel", job)
         flink.wait_for_state(cluster.api, job, "CANCELED")
         assert not any(token in gateway.log() for token in tokens.values())
+
+
+def test_the_operators_client_speaks_tls_to_a_sidecar_that_has_the_operators_own_stores(
+    mutual_tls_urls, flink_identity, gateway_identity, tmp_path
+):
+    version, keystore = "1.20.5", gateway_identity.keystore("JKS")
+    tls = {
+        "truststore": flink_identity.setting(flink_identity.truststore("JKS")),
+        "keystore": gateway_identity.setting(keystore),
+    }
+    sidecar = {
+        "tls": {"keystore": tls["keystore"]},
+        "defaults": {"tls": tls},
+        "clusters": {"orders.prod": {"url": mutual_tls_urls[version]}},
+    }
+    client = {
+        "security.ssl.rest.enabled": True,
+        "security.ssl.rest.authentication-enabled": True,
+        "security.ssl.rest.keystore": str(keystore),
+        "security.ssl.rest.truststore": str(gateway_identity.truststore("JKS")),
+        **{f"security.ssl.rest.{key}-password": PASSWORD for key in ("key", "keystore", "truststore")},
+    }
+    calls = ["config", f"upload={flink.job_jar(version)}"]
+    with Gateway(tmp_path, sidecar) as gateway:
+        outcomes = flink.operator_calls(
+            version, "orders-rest.prod", gateway.port, calls, resolve_to="127.0.0.1", config=client
+        )
+
+    assert [outcome.message for outcome in outcomes] == [None, None]
+    assert outcomes[0].value == version

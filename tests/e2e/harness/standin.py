@@ -11,7 +11,7 @@ from typing import Self
 class StandIn:
     """`answer` maps a path to the HTML to send, or to None to close the connection without a reply."""
 
-    def __init__(self, answer: Callable[[str], str | None]) -> None:
+    def __init__(self, answer: Callable[[str], str | None], address: tuple[str, int] = ("127.0.0.1", 0)) -> None:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
                 self.rfile.read(int(self.headers.get("content-length", 0)))
@@ -27,8 +27,8 @@ class StandIn:
             def log_message(self, format: str, *args: object) -> None:
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._server = ThreadingHTTPServer(address, Handler)
+        self.url = f"http://{address[0]}:{self._server.server_port}"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
