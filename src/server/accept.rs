@@ -1,10 +1,13 @@
 //! Accepts clients, up to the limit.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use socket2::{SockRef, Socket};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
 use tracing::warn;
 
 use super::{Client, Handler, Listener, Server, connection};
@@ -30,7 +33,8 @@ impl<S> Drop for Admission<S> {
 impl<S: Handler> Server<S> {
     /// Serves the listener on the current runtime until the drain begins.
     pub fn listen(self: &Arc<Self>, listener: Listener) -> io::Result<()> {
-        let (this, socket) = (self.clone(), TcpListener::from_std(listener.socket)?);
+        // As a stream, because tokio's listener would add each client to the event loop.
+        let (this, socket) = (self.clone(), TcpStream::from_std(listener.socket.into())?);
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -41,11 +45,11 @@ impl<S: Handler> Server<S> {
         Ok(())
     }
 
-    async fn accept(self: &Arc<Self>, listener: &TcpListener, scheme: Scheme) {
+    async fn accept(self: &Arc<Self>, listener: &TcpStream, scheme: Scheme) {
         static WARNING: Occasional = Occasional::new();
         let limit = self.limits.max_connections.0;
         loop {
-            match listener.accept().await {
+            match listener.async_io(Interest::READABLE, || next_client(&SockRef::from(listener))).await {
                 Ok((stream, peer)) => {
                     let others = self.drain.enter();
                     self.open_connections.as_ref().inspect(|gauge| gauge.inc());
@@ -65,4 +69,13 @@ impl<S: Handler> Server<S> {
             }
         }
     }
+}
+
+fn next_client(listener: &Socket) -> io::Result<(Socket, SocketAddr)> {
+    #[cfg(target_os = "linux")]
+    let (socket, peer) = listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+    // Elsewhere a client inherits the listener's non-blocking mode.
+    #[cfg(not(target_os = "linux"))]
+    let (socket, peer) = listener.accept()?;
+    Ok((socket, peer.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?))
 }

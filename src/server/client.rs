@@ -1,19 +1,19 @@
-//! A client's socket, and what handlers may know about it.
+//! A client, and what handlers may know about it.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::stream::{Ahead, Stream};
 use super::watchdog::Activity;
 use crate::config::Scheme;
 use crate::tls::Holder;
@@ -24,7 +24,7 @@ const SEND_FLAGS: [i32; 2] = [libc::MSG_NOSIGNAL, libc::MSG_NOSIGNAL | libc::MSG
 const SEND_FLAGS: [i32; 2] = [0, 0];
 
 pub struct Client {
-    stream: Mutex<TcpStream>,
+    stream: Mutex<Stream>,
     pub peer: SocketAddr,
     pub scheme: Scheme,
     /// Set if it showed a certificate that the gateway trusts.
@@ -38,9 +38,9 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(stream: TcpStream, peer: SocketAddr, scheme: Scheme) -> Arc<Self> {
+    pub(super) fn new(socket: socket2::Socket, peer: SocketAddr, scheme: Scheme) -> Arc<Self> {
         Arc::new(Self {
-            stream: Mutex::new(stream),
+            stream: Mutex::new(Stream::Unwatched(socket)),
             peer,
             scheme,
             certificate: OnceLock::new(),
@@ -51,21 +51,28 @@ impl Client {
         })
     }
 
-    /// True once its close has arrived, even behind a body that has not been read yet.
+    /// True once its close has arrived.
     pub fn has_left(&self) -> bool {
-        let stream = self.stream.lock();
-        let ready = pin!(stream.ready(Interest::READABLE)).poll(&mut Context::from_waker(Waker::noop()));
-        matches!(ready, Poll::Ready(Ok(ready)) if ready.is_read_closed())
+        self.stream.lock().ahead() == Ahead::Close
     }
 
     /// Whether bytes have arrived that nobody has read.
     pub(super) fn has_sent_more(&self) -> bool {
-        self.stream.lock().poll_read_ready(&mut Context::from_waker(Waker::noop())).is_ready() && !self.has_left()
+        self.stream.lock().ahead() == Ahead::Bytes
     }
 
     pub(super) fn poll_has_left(&self, cx: &mut Context<'_>) -> bool {
-        let is_readable = self.stream.lock().poll_read_ready(cx).is_ready();
-        is_readable && self.has_left()
+        let is_quiet = self.stream.lock().watched().is_ok_and(|stream| stream.poll_read_ready(cx).is_pending());
+        !is_quiet && self.has_left()
+    }
+
+    /// Has the event loop watch it from now on. Gives whether that is new, and so a read may have been put off.
+    pub(super) fn watch(&self) -> bool {
+        let mut stream = self.stream.lock();
+        let is_new = matches!(*stream, Stream::Unwatched(_));
+        // After a failure the next read fails too.
+        let _ = stream.watched();
+        is_new
     }
 
     /// Whether the answer to its current request may be `Body::Unread`.
@@ -76,27 +83,20 @@ impl Client {
     pub(super) fn poll_send(
         &self,
         cx: &mut Context<'_>,
-        send: impl Fn(&TcpStream) -> io::Result<usize>,
+        send: impl Fn(&socket2::Socket) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        let stream = self.stream.lock();
-        loop {
-            ready!(stream.poll_write_ready(cx))?;
-            match stream.try_io(Interest::WRITABLE, || send(&stream)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                sent => return Poll::Ready(sent),
-            }
-        }
+        self.stream.lock().poll_send(cx, send)
     }
 
     pub(super) async fn first_byte(&self) -> Option<u8> {
         let mut byte = [0];
-        let peeked = std::future::poll_fn(|cx| self.stream.lock().poll_peek(cx, &mut ReadBuf::new(&mut byte))).await;
+        let peeked = poll_fn(|cx| self.stream.lock().watched()?.poll_peek(cx, &mut ReadBuf::new(&mut byte))).await;
         matches!(peeked, Ok(1)).then_some(byte[0])
     }
 
     /// Makes the close a reset, which no client takes for the end of a body, and frees unsent data.
     pub(super) fn abort(&self) {
-        let _ = SockRef::from(&*self.stream.lock()).set_linger(Some(Duration::ZERO));
+        let _ = self.stream.lock().socket().and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
     }
 }
 
@@ -104,7 +104,11 @@ pub(super) struct Socket(pub Arc<Client>);
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.stream.lock()).poll_read(cx, buf)
+        match &mut *self.0.stream.lock() {
+            // Hyper listens for a close during a request. The connection's supervisor decides when that is worth it.
+            Stream::Unwatched(_) if self.0.activity.is_busy() => Poll::Pending,
+            stream => stream.poll_read(cx, buf),
+        }
     }
 }
 
@@ -119,7 +123,7 @@ impl AsyncWrite for Socket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let flags = SEND_FLAGS[usize::from(self.0.closing.load(Relaxed))];
-        self.0.poll_send(cx, |socket| SockRef::from(socket).send_vectored_with_flags(bufs, flags))
+        self.0.poll_send(cx, |socket| socket.send_vectored_with_flags(bufs, flags))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -133,7 +137,7 @@ impl AsyncWrite for Socket {
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // Otherwise the close that follows says the same with one system call fewer.
         if self.0.may_be_sending.load(Relaxed) {
-            Pin::new(&mut *self.0.stream.lock()).poll_shutdown(cx)
+            Pin::new(self.0.stream.lock().watched()?).poll_shutdown(cx)
         } else {
             Poll::Ready(Ok(()))
         }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use hyper::server::conn::{http1, http2};
@@ -177,10 +177,14 @@ async fn supervise<S, C: Future>(
             } else {
                 drain.as_mut().poll(cx).is_ready()
             };
-            if !begun || std::mem::replace(&mut draining, true) {
-                return watchdog.poll(cx, &client.activity).map(End::TooSlow);
+            if begun && !std::mem::replace(&mut draining, true) {
+                wind_down(connection.as_mut());
+            } else if client.activity.is_brief.load(Relaxed) || !client.watch() {
+                match ready!(watchdog.poll(cx, &client.activity)) {
+                    Waiting::Unwatched => client.activity.is_brief.store(false, Relaxed),
+                    waiting => return Poll::Ready(End::TooSlow(waiting)),
+                }
             }
-            wind_down(connection.as_mut());
         }
     })
     .await

@@ -7,8 +7,20 @@ use socket2::{Domain, Socket, Type};
 
 use crate::config::Scheme;
 
+#[cfg(target_os = "linux")]
+#[derive(Clone)]
+struct DeferAccept;
+#[cfg(target_os = "linux")]
+nix::setsockopt_impl!(
+    DeferAccept,
+    libc::IPPROTO_TCP,
+    libc::TCP_DEFER_ACCEPT,
+    usize,
+    nix::sys::socket::sockopt::SetUsize
+);
+
 pub struct Listener {
-    pub(super) socket: TcpListener,
+    pub(super) socket: Socket,
     pub address: SocketAddr,
     pub scheme: Scheme,
 }
@@ -30,8 +42,11 @@ pub fn bind(address: SocketAddr, scheme: Scheme, threads: usize) -> io::Result<V
         // Accepted sockets inherit this, which saves a system call for each.
         socket.set_tcp_nodelay(true)?;
         socket.set_nonblocking(true)?;
+        // A client is announced once it has sent something, or after this many seconds: one wake-up fewer.
+        #[cfg(target_os = "linux")]
+        nix::sys::socket::setsockopt(&socket, DeferAccept, &1)?;
         socket.listen(BACKLOG)?;
-        Ok(Listener { socket: socket.into(), address, scheme })
+        Ok(Listener { socket, address, scheme })
     };
     (0..threads).map(listener).collect()
 }

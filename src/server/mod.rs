@@ -8,6 +8,7 @@ mod drain;
 mod listen;
 mod payload;
 mod respond;
+mod stream;
 mod threads;
 mod watchdog;
 

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
 use super::Client;
 use crate::config::Clients;
+
+/// How long a client's leaving may go unnoticed.
+const BRIEF: Duration = Duration::from_millis(50);
 
 /// What a connection is doing. Only its own thread touches this.
 #[derive(Default)]
@@ -23,11 +27,17 @@ pub(super) struct Activity {
     write_blocked: AtomicBool,
     /// A handler's answer is not yet all written.
     answering: AtomicBool,
+    /// Its last request is a GET that has come whole, so its socket need not be watched for a moment.
+    pub is_brief: AtomicBool,
 }
 
 impl Activity {
     fn advance(&self) {
         self.progress.store(self.progress.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.in_flight.load(Relaxed) > 0
     }
 
     pub fn write_blocked(&self) -> bool {
@@ -74,10 +84,7 @@ impl<I: AsyncRead + Unpin> AsyncRead for Watched<I> {
         ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
         let activity = &self.client.activity;
         // A stray line end after a request does not begin the next.
-        if self.http1
-            && activity.in_flight.load(Relaxed) == 0
-            && !buf.filled()[before..].iter().all(u8::is_ascii_whitespace)
-        {
+        if self.http1 && !activity.is_busy() && !buf.filled()[before..].iter().all(u8::is_ascii_whitespace) {
             activity.head_begun.store(true, Relaxed);
         }
         Poll::Ready(Ok(()))
@@ -115,7 +122,7 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Watched<I> {
         let flushed = Pin::new(&mut self.io).poll_flush(cx);
         let activity = &self.client.activity;
         activity.write_blocked.store(flushed.is_pending(), Relaxed);
-        if flushed.is_ready() && activity.in_flight.load(Relaxed) == 0 {
+        if flushed.is_ready() && !activity.is_busy() {
             activity.answering.store(false, Relaxed);
         }
         flushed
@@ -134,6 +141,8 @@ pub(super) enum Waiting {
     ToWrite,
     /// The handler has timeouts of its own.
     ForHandler,
+    /// For the handler, with nobody listening to the client.
+    Unwatched,
 }
 
 pub(super) struct Watchdog<'a> {
@@ -155,17 +164,19 @@ impl<'a> Watchdog<'a> {
     pub fn poll(&mut self, cx: &mut Context<'_>, activity: &Activity) -> Poll<Waiting> {
         let progress = activity.progress.load(Relaxed);
         let (waiting, limit) = if activity.write_blocked.load(Relaxed) {
-            (Waiting::ToWrite, Some(self.limits.stall_timeout))
-        } else if activity.in_flight.load(Relaxed) > 0 {
+            (Waiting::ToWrite, Some(self.limits.stall_timeout.0))
+        } else if activity.is_busy() && activity.is_brief.load(Relaxed) {
+            (Waiting::Unwatched, Some(BRIEF))
+        } else if activity.is_busy() {
             (Waiting::ForHandler, None)
         } else if progress == 0 || activity.head_begun() {
-            (Waiting::ForHead, Some(self.limits.head_timeout))
+            (Waiting::ForHead, Some(self.limits.head_timeout.0))
         } else {
-            (Waiting::ForNextRequest, Some(self.limits.idle_timeout))
+            (Waiting::ForNextRequest, Some(self.limits.idle_timeout.0))
         };
         if self.seen != (waiting, progress) {
             self.seen = (waiting, progress);
-            self.deadline = limit.map(|limit| Instant::now() + limit.0);
+            self.deadline = limit.map(|limit| Instant::now() + limit);
             // A later deadline is dealt with when the timer fires.
             if let Some(deadline) = self.deadline.filter(|deadline| *deadline < self.timer.deadline()) {
                 self.timer.as_mut().reset(deadline);

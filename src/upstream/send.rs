@@ -72,6 +72,8 @@ impl Upstream {
         let lane = if is_long { Lane::Long } else { Lane::Short };
         let at_once = if self.shares.is_in_demand(call) { None } else { self.pool.try_lease(lane) };
         let (lease, leader) = match at_once {
+            // It may have waited to be accepted.
+            Some(_) if !call.operation.is_harmless() && (call.client_left)() => return Err(ClientFault::Left.into()),
             Some(lease) => (Ok(lease), None),
             None => match self.wait(share::key_of(call), lane, call.limits.queue_timeout.0).await {
                 Turn::Own(..) if (call.client_left)() => return Err(ClientFault::Left.into()),

@@ -86,6 +86,36 @@ fn a_request_whose_client_left_while_it_waited_is_never_sent() {
 }
 
 #[test]
+fn a_change_whose_client_left_before_it_was_accepted_is_never_sent() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "io_threads: 1");
+    // With a connection at hand, nothing else makes the call wait.
+    for line in ["POST /clusters/a/jars/x/run", "GET /clusters/a/jobs/x/yarn-cancel"] {
+        gateway.get("/clusters/a/config");
+        gateway.signal("STOP");
+        wait_until("it has stopped", || gateway.proc("status").contains("T (stopped)"));
+        for headers in [&[][..], &["connection: close"]] {
+            gateway.connect().write(request(line, headers, "{}")).unwrap();
+        }
+        gateway.signal("CONT");
+    }
+    gateway.get("/clusters/a/config");
+    gateway.wait_for_metric("client_connections", 0);
+    assert_eq!((flink.count("/config"), flink.heads()), (3, 3));
+}
+
+#[test]
+fn a_client_that_connects_for_one_read_frees_its_connection_by_leaving() {
+    let (flink, _gate) = Flink::gated();
+    let gateway = Gateway::before(&flink, "defaults: {max_connections: 1}");
+    let mut client = gateway.connect();
+    client.write(request("GET /clusters/a/jobs/held", &["connection: close"], "{}")).unwrap();
+    wait_until("the connection is busy", || flink.heads() == 1);
+    drop(client);
+    assert_eq!(gateway.get("/clusters/a/config").status(), 200);
+}
+
+#[test]
 fn long_calls_leave_connections_for_reads() {
     let (flink, gate) = Flink::gated();
     let gateway = Gateway::before(&flink, "defaults: {max_connections: 4}");

@@ -8,6 +8,7 @@ fn sigterm_turns_unready_finishes_what_is_in_flight_and_exits_at_once() {
     idle.answer();
     let (mut silent, mut run) = (gateway.connect(), gateway.begin("POST /clusters/a/jars/held/run"));
     wait_until("the run has arrived", || flink.heads() == 2);
+    gateway.wait_for_metric("client_connections", 3);
     assert_eq!(gateway.get_admin("/readyz").status(), 200);
 
     gateway.signal("TERM");
