@@ -19,7 +19,7 @@ from harness.processes import wait_until
 
 from rig import cores, gateway, network, origin, report, services, usage, wrk
 from rig.options import add_rounds, numbers, positive, some_of
-from rig.rounds import interleave
+from rig.rounds import interleave, ratios, spread
 
 OWN_NETWORK = True
 PARTS = ("sizes", "churn")
@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--parts", type=some_of(PARTS), default=",".join(PARTS), help="any of these")
     add("--clusters", type=numbers, default="1,200,2000", help="fleet sizes")
     add("--churn", type=positive, default=10_000, help="clusters to add and then remove")
-    add_rounds(parser, rounds=15, seconds=1)
+    add_rounds(parser, rounds=9, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -91,34 +91,31 @@ def sizes(server: ApiServer, port: int, options: argparse.Namespace, folder: Pat
             wait_for_polls(proxy, size)
         polled = {size: usage.sample(proxy.process.pid, 0) for size, proxy in fleets.items()}
 
-        def turn(size: int, targets: int) -> Callable[[], wrk.Reading]:
+        def turn(size: int, targets: int) -> wrk.Turn:
             names = [services.cluster_name(f"fleet-{size}", n) for n in range(targets)]
             count = max(options.clusters[-1], 1000)
             paths = [
                 origin.job_paths(f"/clusters/{names[n % targets]}", [n])[0] for n in range(count)
             ]
             load, proxy = wrk.Load(paths, origin.JOB_SIZE), fleets[size]
-            return partial(wrk.run, proxy.url, load, options.seconds, proxy.process.pid)
+            return wrk.Turn(proxy.url, load, proxy.process.pid)
 
         turns = {(size, targets): turn(size, targets) for size in fleets for targets in (1, size)}
-        interleave(turns, 1)  # to warm up
-        readings = interleave(turns, options.rounds)
+        wrk.costs(turns, 1, 1)  # to warm up
+        costs = wrk.costs(turns, options.rounds, options.seconds)
         peaks = {size: usage.peak_mib(proxy.process.pid) for size, proxy in fleets.items()}
 
-    base = readings[options.clusters[0], 1]
-
     def cost(size: int, targets: int) -> str:
-        rounds = readings[size, targets]
-        cpu_us = wrk.median(rounds).cpu_us
-        return f"{cpu_us:.1f} ({wrk.cpu_range(rounds)}), ×{wrk.cpu_ratio(rounds, base):.2f}"
+        each, base = costs[size, targets], costs[options.clusters[0], 1]
+        return f"{statistics.median(each):.1f}, ×{spread(ratios(each, base))}"
 
     figures: dict[str, Callable[[int], object]] = {
         "Threads": lambda size: polled[size].threads,
         "Seconds to ready": lambda size: f"{statistics.median(ready[size]):.2f}",
         "Resident MiB once all are polled": lambda size: f"{polled[size].resident_mib:.1f}",
         "Peak MiB under load": lambda size: f"{peaks[size]:.1f}",
-        "CPU µs/request (range), all to one cluster": lambda size: cost(size, 1),
-        "CPU µs/request (range), spread over the fleet": lambda size: cost(size, size),
+        "CPU µs/request, all to one cluster": lambda size: cost(size, 1),
+        "CPU µs/request, spread over the fleet": lambda size: cost(size, size),
     }
     report.table(
         "Discovered clusters",

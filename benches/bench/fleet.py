@@ -15,7 +15,7 @@ from harness.processes import wait_until
 
 from rig import gateway, origin, report, usage, wrk
 from rig.options import add_rounds, numbers, positive
-from rig.rounds import interleave
+from rig.rounds import ratios, spread
 from rig.usage import MIB
 
 JOBS_EACH = 5
@@ -25,8 +25,8 @@ FETCHES = 15
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--clusters", type=numbers, default="200,2000", help="fleet sizes")
-    parser.add_argument("--polls", type=positive, default=1, help="poll intervals to time")
-    add_rounds(parser, rounds=15, seconds=1)
+    parser.add_argument("--polls", type=positive, default=3, help="poll intervals to time")
+    add_rounds(parser, rounds=9, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -106,15 +106,11 @@ def routing(proxy: Gateway, healthy: list[int], options: argparse.Namespace) -> 
         "job id": origin.job_paths("", (job for _, job in jobs)),
     }
     turns = {
-        name: partial(
-            wrk.run, proxy.url, wrk.Load(each, origin.JOB_SIZE), options.seconds, proxy.process.pid
-        )
+        name: wrk.Turn(proxy.url, wrk.Load(each, origin.JOB_SIZE), proxy.process.pid)
         for name, each in paths.items()
     }
-    interleave(turns, 1)  # to warm up
-    readings = interleave(turns, options.rounds)
-    cost = {name: wrk.median(rounds).cpu_us for name, rounds in readings.items()}
+    wrk.costs(turns, 1, 1)  # to warm up
+    costs = wrk.costs(turns, options.rounds, options.seconds)
     return {
-        f"CPU µs/request by {name} (range)": f"{cost[name]:.1f} ({wrk.cpu_range(readings[name])})"
-        for name in cost
-    } | {"By job id over by path": f"{wrk.cpu_ratio(readings['job id'], readings['path']):.2f}"}
+        f"CPU µs/request by {name}": f"{statistics.median(each):.1f}" for name, each in costs.items()
+    } | {"By job id over by path (range)": spread(ratios(costs["job id"], costs["path"]))}

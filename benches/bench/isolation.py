@@ -13,7 +13,7 @@ from harness.processes import wait_until
 
 from rig import clients, gateway, origin, report, slow_jobmanager, wrk
 from rig.options import add_rounds, positive
-from rig.rounds import interleave, ratio
+from rig.rounds import interleave, ratios, spread
 from rig.usage import MIB
 
 # Socket buffers would swallow a small log whole, and the gateway would never feel the stall.
@@ -24,7 +24,7 @@ SLOW_SECONDS = 0.2
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rate", type=positive, default=1000, help="healthy requests a second")
-    add_rounds(parser, rounds=9, seconds=2)
+    add_rounds(parser, rounds=31, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -39,6 +39,7 @@ def run(options: argparse.Namespace, folder: Path) -> None:
 def neighbours(options: argparse.Namespace, folder: Path) -> None:
     troubles = {
         "Alone": [],
+        "Alone again, to show the noise": [],
         f"{CROWD} clients wait for a hung cluster": origin.job_paths("/clusters/hung")[:CROWD],
         f"{CROWD} clients stall on another's logs": origin.log_paths("/clusters/logs")[:CROWD],
     }
@@ -66,14 +67,13 @@ def neighbours(options: argparse.Namespace, folder: Path) -> None:
     }
     report.table(
         f"A healthy cluster's latency at {options.rate:,} requests a second",
-        ["Beside it", "p50 ms", "p99 ms", "Range of p99", "p99 over alone"],
+        ["Beside it", "p50 ms", "p99 ms", "p99 over alone (range)"],
         (
             [
                 name,
                 f"{statistics.median(map(statistics.median, latencies[name])):.3f}",
                 f"{statistics.median(tails):.3f}",
-                f"{min(tails):.3f}–{max(tails):.3f}",
-                f"{ratio(tails, p99['Alone']):.2f}",
+                spread(ratios(tails, p99["Alone"])),
             ]
             for name, tails in p99.items()
         ),
@@ -87,7 +87,7 @@ def crowd(options: argparse.Namespace, folder: Path) -> None:
         slow_jobmanager.serve(SLOW_SECONDS) as slow,
         gateway.serve(folder, {"slow": slow.url}) as proxy,
     ):
-        reading = wrk.run(proxy.url, load, 5 * options.seconds, proxy.process.pid)
+        reading = wrk.run(wrk.Turn(proxy.url, load, proxy.process.pid), 5 * options.seconds)
         rejected = proxy.metric("flink_gateway_rejections_total")
     report.table(
         f"{CROWD} clients polling one URL of a JobManager that takes {SLOW_SECONDS * 1e3:.0f} ms",

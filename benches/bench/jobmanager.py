@@ -14,7 +14,7 @@ from harness import flink
 
 from rig import clients, cores, gateway, report, usage
 from rig.options import add_rounds, positive
-from rig.rounds import interleave, ratio
+from rig.rounds import interleave, ratios, spread
 
 CLIENTS = 8
 HOST = "orders-rest.prod:8081"
@@ -57,13 +57,12 @@ def run(options: argparse.Namespace, folder: Path) -> None:
     costs = {name: [cpu_us for _, cpu_us in rounds] for name, rounds in readings.items()}
     report.table(
         f"What the operator's call costs a Flink {options.flink} JobManager",
-        ["Route", "JobManager CPU µs/request", "Range", "Ratio", "Requests"],
+        ["Route", "JobManager CPU µs/request", "Ratio (range)", "Requests"],
         (
             [
                 name,
                 f"{statistics.median(cpu_us):.1f}",
-                f"{min(cpu_us):.1f}–{max(cpu_us):.1f}",
-                f"{ratio(cpu_us, costs['Direct']):.2f}",
+                spread(ratios(cpu_us, costs["Direct"])),
                 f"{sum(calls for calls, _ in readings[name]):,}",
             ]
             for name, cpu_us in costs.items()

@@ -86,7 +86,7 @@ def bursts(upstream: Origin, idle_clients: int, folder: Path) -> None:
         upload = [f"{PREFIX}/jars/upload"]
         jars = wrk.Load(upload, len(replies.UPLOADED), BODY_CLIENTS, jar, "POST", origin.LOG_SIZE)
         for load in logs, jars:
-            wrk.run(proxy.url, load, 2, proxy.process.pid)
+            wrk.run(wrk.Turn(proxy.url, load, proxy.process.pid), 2)
 
     kinds: dict[str, Callable[[Gateway], None]] = {
         "None: idle": lambda _: None,
@@ -120,7 +120,7 @@ def churn(upstream: Origin, total: int, folder: Path) -> list[Sample]:
         pid = proxy.process.pid
         samples = [usage.sample(pid, 0)]
         while samples[-1].clients < total:
-            served = wrk.run(proxy.url, load, 1, pid).requests
+            served = wrk.run(wrk.Turn(proxy.url, load, pid), 1).requests
             samples.append(usage.sample(pid, samples[-1].clients + served))
         return samples
 

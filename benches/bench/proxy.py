@@ -5,7 +5,9 @@ Figures are medians of interleaved rounds. Each load gets new processes, so peak
 """
 
 import argparse
+import math
 import ssl
+import statistics
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -16,7 +18,7 @@ from harness.processes import wait_until
 from rig import origin, programs, proxies, report, usage, wrk
 from rig.options import add_rounds, positive, some_of
 from rig.proxies import Credentials, Proxy
-from rig.rounds import interleave
+from rig.rounds import interleave, ratios, spread
 
 LOADS = {
     "keepalive": "Kept-alive connections, 1.7 KB replies",
@@ -26,8 +28,7 @@ LOADS = {
 }
 CAVEATS = {
     "operator": " The relay cannot pool connections, so it is no floor here.",
-    "tls": " Each turn includes a handshake for each client, which shows in p99. The relay ends"
-    " TLS with OpenSSL and checks no token.",
+    "tls": " The relay ends TLS with OpenSSL and checks no token.",
 }
 RIVALS = ("nginx", "haproxy")
 
@@ -38,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--connections", type=positive, default=32, help="clients; logs get a quarter as many"
     )
-    add_rounds(parser, rounds=15, seconds=1)
+    add_rounds(parser, rounds=9, seconds=1)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -70,21 +71,29 @@ def compare(
     for name, proxy in running.items():
         url, requests = describe(load, proxy, credentials.token, options.connections)
         check(name, url, requests, credentials)
-        wrk.run(url, requests, 1, proxy.pid)  # to warm up
-        turns[name] = partial(wrk.run, url, requests, options.seconds, proxy.pid)
-    readings = interleave(turns, options.rounds)
+        turns[name] = wrk.Turn(url, requests, proxy.pid)
+        wrk.run(turns[name], 1)  # to warm up
+    costs = wrk.costs(turns, options.rounds, options.seconds)
+    # Slices would spoil throughput and p99. With TLS, a turn must dwarf its opening handshakes.
+    longer = 8 if load == "tls" else 2
+    whole = {name: partial(wrk.run, turn, options.seconds * longer) for name, turn in turns.items()}
+    readings = interleave(whole, math.ceil(options.rounds * 2 / longer))
+    medians = {name: wrk.median(each) for name, each in readings.items()}
 
-    medians = {name: wrk.median(rounds) for name, rounds in readings.items()}
-    rivals = [readings[name] for name in RIVALS if name in readings]
+    rivals = [costs[name] for name in RIVALS if name in costs]
+
+    def over_the_better_rival(name: str) -> str:
+        each = [ratios(costs[name], rival) for rival in rivals]
+        return spread(max(each, key=statistics.median)) if each else ""
+
     report.table(
         LOADS[load],
-        ["Proxy", "CPU µs/request", "Range", "Ratio", "Requests/s", "p99 ms", "Peak MiB"],
+        ["Proxy", "CPU µs/request", "Ratio (range)", "Requests/s", "p99 ms", "Peak MiB"],
         (
             [
                 name,
-                f"{median.cpu_us:.1f}",
-                wrk.cpu_range(readings[name]),
-                max((f"{wrk.cpu_ratio(readings[name], r):.2f}" for r in rivals), key=float, default=""),
+                f"{statistics.median(costs[name]):.1f}",
+                over_the_better_rival(name),
                 f"{median.per_second:,.0f}",
                 f"{median.p99_ms:.2f}",
                 f"{usage.peak_mib(running[name].pid):.1f}",
@@ -94,8 +103,7 @@ def compare(
     )
     report.paragraph(
         f"{requests.connections} clients. Ratio: CPU over that of the better of nginx and HAProxy. "
-        f"All {sum(median.requests for median in medians.values()):,} replies were 200s of "
-        f"{requests.reply_size:,} bytes.{CAVEATS.get(load, '')}"
+        f"All replies were 200s of {requests.reply_size:,} bytes.{CAVEATS.get(load, '')}"
     )
 
 

@@ -1,7 +1,7 @@
 """Interleaved rounds, so that a machine's drift falls on every contender alike."""
 
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 Name = TypeVar("Name")
@@ -21,6 +21,11 @@ def interleave(
     return results
 
 
-def ratio(these: Iterable[float], those: Iterable[float]) -> float:
-    """The median of each round's own ratio, from which the drift between rounds drops out."""
-    return statistics.median(this / that for this, that in zip(these, those, strict=True))
+def ratios(these: Iterable[float], those: Iterable[float]) -> list[float]:
+    """Each round's own ratio, from which the drift between rounds drops out."""
+    return [this / that for this, that in zip(these, those, strict=True)]
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, with the lowest and the highest."""
+    return f"{statistics.median(values):.2f} ({min(values):.2f}–{max(values):.2f})"

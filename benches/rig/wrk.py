@@ -1,17 +1,24 @@
-"""Load from wrk, with every reply checked and one process's CPU time read around it."""
+"""Load from wrk, with every reply checked, and what it costs the process that serves it."""
 
 import json
+import signal
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rig import cores, rounds, usage
+from rig import cores, usage
 from rig.report import BenchError
+from rig.rounds import Name
 
 SCRIPT = Path(__file__).parents[1] / "wrk" / "load.lua"
+SLICE_SECONDS = 0.04
+# For the requests that are on their way when a slice ends.
+TAIL_SECONDS = 0.003
 
 
 @dataclass(frozen=True)
@@ -25,12 +32,18 @@ class Load:
 
 
 @dataclass(frozen=True)
+class Turn:
+    url: str
+    load: Load
+    pid: int
+    """The process that serves it."""
+
+
+@dataclass(frozen=True)
 class Reading:
     requests: int
     per_second: float
     p99_ms: float
-    cpu_us: float
-    """The watched process's CPU time for each request."""
 
 
 def operator_style(paths: Sequence[str], reply_size: int, host: str, connections: int = 32) -> Load:
@@ -44,34 +57,69 @@ def operator_style(paths: Sequence[str], reply_size: int, host: str, connections
     return Load(paths, reply_size, connections, headers, body_size=2)
 
 
-def run(url: str, load: Load, seconds: int, pid: int) -> Reading:
+def run(turn: Turn, seconds: int) -> Reading:
     """Fails unless every reply was a 200 of the right size."""
-    with tempfile.NamedTemporaryFile("w") as paths, cores.pinned(cores.LOAD):
+    with _started(turn, seconds) as wrk:
+        return _reading(turn, wrk)
+
+
+def costs(turns: Mapping[Name, Turn], rounds: int, seconds: int) -> dict[Name, list[float]]:
+    """Each process's CPU microseconds per request, once for each round.
+
+    A shared machine's speed swings by a fifth from one second to the next. So all the loads run
+    for the whole round, and take turns in slices short enough to meet the same swings.
+    """
+    results: dict[Name, list[float]] = {name: [] for name in turns}
+    for _ in range(rounds):
+        with ExitStack() as stack:
+            running: dict[Name, subprocess.Popen[str]] = {}
+            cpu = dict.fromkeys(turns, 0.0)
+            while len(running) < len(turns) or any(wrk.poll() is None for wrk in running.values()):
+                for name, turn in turns.items():
+                    before = usage.cpu_seconds(turn.pid)
+                    if name not in running:
+                        running[name] = stack.enter_context(_started(turn, seconds * len(turns)))
+                    running[name].send_signal(signal.SIGCONT)
+                    time.sleep(SLICE_SECONDS)
+                    running[name].send_signal(signal.SIGSTOP)
+                    time.sleep(TAIL_SECONDS)
+                    cpu[name] += usage.cpu_seconds(turn.pid) - before
+            for name, turn in turns.items():
+                results[name].append(cpu[name] / _reading(turn, running[name]).requests * 1e6)
+    return results
+
+
+@contextmanager
+def _started(turn: Turn, seconds: int) -> Iterator[subprocess.Popen[str]]:
+    load = turn.load
+    with tempfile.NamedTemporaryFile("w") as paths:
         paths.write("\n".join(load.paths))
         paths.flush()
         command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "--timeout=30s"]
         command += [f"--header={name}: {value}" for name, value in load.headers.items()]
-        command += [f"--script={SCRIPT}", url, "--", paths.name, load.method]
+        command += [f"--script={SCRIPT}", turn.url, "--", paths.name, load.method]
         command += [str(load.body_size), str(load.reply_size)]
-        before = usage.cpu_seconds(pid)
-        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 60)
-        cpu = usage.cpu_seconds(pid) - before
+        with cores.pinned(cores.LOAD):
+            wrk = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        with wrk:
+            try:
+                yield wrk
+            finally:
+                wrk.kill()
 
-    if done.returncode != 0:
-        raise BenchError(f"wrk failed on {url}: {done.stderr}{done.stdout}")
-    counts = json.loads(done.stdout.splitlines()[-1])
+
+def _reading(turn: Turn, wrk: subprocess.Popen[str]) -> Reading:
+    output, _ = wrk.communicate()
+    if wrk.returncode != 0:
+        raise BenchError(f"wrk failed on {turn.url}: {output}")
+    counts = json.loads(output.splitlines()[-1])
     requests = counts["requests"]
     if counts["wrong"] or counts["lost"] or not requests:
         raise BenchError(
-            f"{url}{load.paths[0]}: of {requests} replies {counts['wrong']} were wrong, "
-            f"and {counts['lost']} requests got none. wrk said:\n{done.stdout}"
+            f"{turn.url}{turn.load.paths[0]}: of {requests} replies {counts['wrong']} were wrong, "
+            f"and {counts['lost']} requests got none. wrk said:\n{output}"
         )
-    return Reading(
-        requests=requests,
-        per_second=requests / counts["microseconds"] * 1e6,
-        p99_ms=counts["p99"] / 1e3,
-        cpu_us=cpu / requests * 1e6,
-    )
+    return Reading(requests, requests / counts["microseconds"] * 1e6, counts["p99"] / 1e3)
 
 
 def median(readings: Iterable[Reading]) -> Reading:
@@ -81,14 +129,4 @@ def median(readings: Iterable[Reading]) -> Reading:
         requests=sum(reading.requests for reading in turns),
         per_second=statistics.median(reading.per_second for reading in turns),
         p99_ms=statistics.median(reading.p99_ms for reading in turns),
-        cpu_us=statistics.median(reading.cpu_us for reading in turns),
     )
-
-
-def cpu_range(readings: Sequence[Reading]) -> str:
-    costs = [reading.cpu_us for reading in readings]
-    return f"{min(costs):.1f}–{max(costs):.1f}"
-
-
-def cpu_ratio(these: Sequence[Reading], those: Sequence[Reading]) -> float:
-    return rounds.ratio((this.cpu_us for this in these), (that.cpu_us for that in those))
