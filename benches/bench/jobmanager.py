@@ -1,12 +1,13 @@
 """A real JobManager's CPU for each of the operator's calls, direct and through the gateway.
 
-The call is GET /v1/jobs/overview with one job running, on a connection of its own. There are fewer
-clients than pooled connections, so none waits and no call is shared.
+The call is GET /v1/jobs/overview on a connection of its own, first with no job and then with one.
+There are fewer clients than pooled connections, so none waits and no call is shared.
 """
 
 import argparse
 import os
 import statistics
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -24,8 +25,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--flink", choices=flink.VERSIONS, default=flink.VERSIONS[0], help="release"
     )
-    parser.add_argument("--warm-up", type=positive, default=12, help="rounds before any count")
-    add_rounds(parser, rounds=7, seconds=2)
+    parser.add_argument("--warm-up", type=positive, default=15, help="rounds before any count")
+    add_rounds(parser, rounds=11, seconds=2)
 
 
 def needs(options: argparse.Namespace) -> list[str]:
@@ -41,39 +42,39 @@ def run(options: argparse.Namespace, folder: Path) -> None:
         flink.Cluster(options.flink, folder / "flink", slots=1) as cluster,
         gateway.serve(folder, {"orders.prod": cluster.url}) as proxy,
     ):
-        cluster.run_job("enrich-orders")
         assert cluster.jobmanager
-        turns = {
-            name: partial(turn, port, cluster.jobmanager.pid, options.seconds)
-            for name, port in {"Direct": cluster.port, "Through the gateway": proxy.port}.items()
-        }
-        report.progress("warming the JVM up")
-        interleave(turns, options.warm_up)
-        report.progress("measuring")
-        readings = interleave(turns, options.rounds)
+        direct, through = (
+            partial(turn, port, cluster.jobmanager.pid, options.seconds)
+            for port in (cluster.port, proxy.port)
+        )
+        rows = [["None", *compare(direct, through, options)]]
+        cluster.run_job("enrich-orders")
+        rows.append(["One", *compare(direct, through, options)])
         if shared := proxy.metric("flink_gateway_shared_reads_total"):
             raise report.BenchError(f"{shared:.0f} reads shared a call, which flatters the gateway")
 
-    costs = {name: [cpu_us for _, cpu_us in rounds] for name, rounds in readings.items()}
     report.table(
-        f"What the operator's call costs a Flink {options.flink} JobManager",
-        ["Route", "JobManager CPU µs/request", "Ratio (range)", "Requests"],
-        (
-            [
-                name,
-                f"{statistics.median(cpu_us):.1f}",
-                spread(ratios(cpu_us, costs["Direct"])),
-                f"{sum(calls for calls, _ in readings[name]):,}",
-            ]
-            for name, cpu_us in costs.items()
-        ),
+        f"What the operator's call costs a Flink {options.flink} JobManager, in CPU µs",
+        ["Running jobs", "Direct", "Through the gateway", "Ratio (range)"],
+        rows,
     )
     report.paragraph(f"{CLIENTS} clients, and no call was shared. The JVM may use every core.")
 
 
-def turn(port: int, pid: int, seconds: int) -> tuple[int, float]:
-    """The number of calls, and the JobManager's CPU microseconds for each."""
+def compare(
+    direct: Callable[[], float], through: Callable[[], float], options: argparse.Namespace
+) -> list[str]:
+    turns = {"direct": direct, "through": through}
+    report.progress("warming the JVM up, then measuring")
+    interleave(turns, options.warm_up)
+    costs = interleave(turns, options.rounds)
+    medians = [f"{statistics.median(each):.0f}" for each in costs.values()]
+    return [*medians, spread(ratios(costs["through"], costs["direct"]))]
+
+
+def turn(port: int, pid: int, seconds: int) -> float:
+    """The JobManager's CPU microseconds for each call."""
     before = usage.cpu_seconds(pid)
     with cores.pinned(cores.LOAD):
         calls = clients.operator_style(port, HOST, "/v1/jobs/overview", CLIENTS, seconds)
-    return calls, (usage.cpu_seconds(pid) - before) / calls * 1e6
+    return (usage.cpu_seconds(pid) - before) / calls * 1e6

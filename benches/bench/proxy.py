@@ -1,7 +1,7 @@
 """CPU per request beside nginx, HAProxy, Traefik and a raw TCP relay.
 
 Each proxy has one worker on one core; wrk and the origin share another. Every reply is checked.
-Figures are medians of interleaved rounds. Each load gets new processes, so peak memory is its own.
+Figures are medians of rounds. Each load gets new processes, so peak memory is its own.
 """
 
 import argparse
