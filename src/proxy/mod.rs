@@ -95,9 +95,9 @@ impl Proxy {
     }
 
     pub async fn forward(&self, request: Request<Body>, to: Forward<'_>) -> Result<Response<Body>, Rejection> {
-        let client_left = || to.client.has_left();
+        let harmless = to.meaning.operation.is_harmless();
+        let client_left = || if harmless { to.client.has_left() } else { !to.client.can_be_answered() };
         let mut call = self.prepare(request, &to, &client_left)?;
-        let harmless = call.operation.is_harmless();
         let reply = tokio::select! {
             biased;
             reply = to.cluster.upstream.send(&mut call) => reply,

@@ -35,6 +35,7 @@ pub struct Client {
     /// It may still be sending a body that nobody will read.
     pub(super) may_be_sending: AtomicBool,
     pub(super) can_splice: AtomicBool,
+    read_put_off: AtomicBool,
 }
 
 impl Client {
@@ -48,12 +49,19 @@ impl Client {
             closing: false.into(),
             may_be_sending: false.into(),
             can_splice: false.into(),
+            read_put_off: false.into(),
         })
     }
 
-    /// True once its close has arrived.
+    /// Cheap, and may miss a close that has only just arrived.
     pub fn has_left(&self) -> bool {
         self.stream.lock().ahead() == Ahead::Close
+    }
+
+    /// The exact test, for a change. It also makes sure that the socket can be kept until the answer.
+    pub fn can_be_answered(&self) -> bool {
+        let mut stream = self.stream.lock();
+        stream.watched().is_ok() && !stream.is_closed()
     }
 
     /// Whether bytes have arrived that nobody has read.
@@ -66,13 +74,11 @@ impl Client {
         !is_quiet && self.has_left()
     }
 
-    /// Has the event loop watch it from now on. Gives whether that is new, and so a read may have been put off.
+    /// Has the event loop watch it from now on. Gives whether a read was put off, which must be tried again.
     pub(super) fn watch(&self) -> bool {
-        let mut stream = self.stream.lock();
-        let is_new = matches!(*stream, Stream::Unwatched(_));
         // After a failure the next read fails too.
-        let _ = stream.watched();
-        is_new
+        let _ = self.stream.lock().watched();
+        self.read_put_off.swap(false, Relaxed)
     }
 
     /// Whether the answer to its current request may be `Body::Unread`.
@@ -106,7 +112,10 @@ impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         match &mut *self.0.stream.lock() {
             // Hyper listens for a close during a request. The connection's supervisor decides when that is worth it.
-            Stream::Unwatched(_) if self.0.activity.is_busy() => Poll::Pending,
+            Stream::Unwatched(_) if self.0.activity.is_busy() => {
+                self.0.read_put_off.store(true, Relaxed);
+                Poll::Pending
+            }
             stream => stream.poll_read(cx, buf),
         }
     }

@@ -179,9 +179,9 @@ async fn supervise<S, C: Future>(
             };
             if begun && !std::mem::replace(&mut draining, true) {
                 wind_down(connection.as_mut());
-            } else if client.activity.is_brief.load(Relaxed) || !client.watch() {
+            } else if client.activity.is_briefly_busy() || !client.watch() {
                 match ready!(watchdog.poll(cx, &client.activity)) {
-                    Waiting::Unwatched => client.activity.is_brief.store(false, Relaxed),
+                    Waiting::Unwatched => client.activity.brief.store(false, Relaxed),
                     waiting => return Poll::Ready(End::TooSlow(waiting)),
                 }
             }

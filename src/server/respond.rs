@@ -34,7 +34,7 @@ pub(super) async fn respond<S: Handler>(
 
     let body = payload::receive(body, client, server.limits.stall_timeout.0).await;
     let read_whole = matches!(body, Ok(Body::Whole(_)));
-    client.activity.is_brief.store(last && is_get && read_whole, Relaxed);
+    client.activity.brief.store(last && is_get && read_whole, Relaxed);
     client.can_splice.store(read_whole && version == Version::HTTP_11 && client.scheme == Scheme::Http, Relaxed);
     let answering = match body {
         Ok(body) => {

@@ -12,6 +12,9 @@ use rustix::net::{RecvFlags, recv};
 use socket2::{SockRef, Socket};
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::TcpStream;
+use tracing::warn;
+
+use crate::telemetry::Occasional;
 
 pub(super) enum Stream {
     Unwatched(Socket),
@@ -33,7 +36,12 @@ impl Stream {
         if let Self::Unwatched(_) = self
             && let Self::Unwatched(socket) = std::mem::replace(self, Self::Lost)
         {
-            *self = Self::Watched(TcpStream::from_std(socket.into())?);
+            static WARNING: Occasional = Occasional::new();
+            *self = Self::Watched(TcpStream::from_std(socket.into()).inspect_err(|error| {
+                if WARNING.is_due() {
+                    warn!(%error, "cannot watch a client's socket; raise fs.epoll.max_user_watches");
+                }
+            })?);
         }
         match self {
             Self::Watched(stream) => Ok(stream),
@@ -66,6 +74,19 @@ impl Stream {
             }
             Self::Lost => Ahead::Close,
         }
+    }
+
+    /// Asks the kernel, which knows of a close before the event loop does, and sees it behind unread bytes.
+    #[cfg(target_os = "linux")]
+    pub fn is_closed(&self) -> bool {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        let Ok(socket) = self.socket() else { return true };
+        poll(&mut [PollFd::new(&*socket, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn is_closed(&self) -> bool {
+        self.ahead() == Ahead::Close
     }
 
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {

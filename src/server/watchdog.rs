@@ -28,7 +28,7 @@ pub(super) struct Activity {
     /// A handler's answer is not yet all written.
     answering: AtomicBool,
     /// Its last request is a GET that has come whole, so its socket need not be watched for a moment.
-    pub is_brief: AtomicBool,
+    pub brief: AtomicBool,
 }
 
 impl Activity {
@@ -38,6 +38,10 @@ impl Activity {
 
     pub fn is_busy(&self) -> bool {
         self.in_flight.load(Relaxed) > 0
+    }
+
+    pub fn is_briefly_busy(&self) -> bool {
+        self.is_busy() && self.brief.load(Relaxed)
     }
 
     pub fn write_blocked(&self) -> bool {
@@ -165,7 +169,7 @@ impl<'a> Watchdog<'a> {
         let progress = activity.progress.load(Relaxed);
         let (waiting, limit) = if activity.write_blocked.load(Relaxed) {
             (Waiting::ToWrite, Some(self.limits.stall_timeout.0))
-        } else if activity.is_busy() && activity.is_brief.load(Relaxed) {
+        } else if activity.is_briefly_busy() {
             (Waiting::Unwatched, Some(BRIEF))
         } else if activity.is_busy() {
             (Waiting::ForHandler, None)

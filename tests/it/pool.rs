@@ -94,8 +94,10 @@ fn a_change_whose_client_left_before_it_was_accepted_is_never_sent() {
         gateway.get("/clusters/a/config");
         gateway.signal("STOP");
         wait_until("it has stopped", || gateway.proc("status").contains("T (stopped)"));
-        for headers in [&[][..], &["connection: close"]] {
-            gateway.connect().write(request(line, headers, "{}")).unwrap();
+        for headers in [&[][..], &["connection: close"], &["expect: 100-continue"]] {
+            for behind in [0, 4096] {
+                gateway.connect().write(request(line, headers, "{}") + &"\r\n".repeat(behind)).unwrap();
+            }
         }
         gateway.signal("CONT");
     }
@@ -113,6 +115,17 @@ fn a_client_that_connects_for_one_read_frees_its_connection_by_leaving() {
     wait_until("the connection is busy", || flink.heads() == 1);
     drop(client);
     assert_eq!(gateway.get("/clusters/a/config").status(), 200);
+}
+
+#[test]
+fn a_connection_header_that_is_not_text_leaves_no_client_unheard() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    let mut client = gateway.connect();
+    let read = request("GET /clusters/a/config", &["connection: close, é"], "");
+    assert_eq!(client.exchange(&read).unwrap().status(), 200);
+    drop(client);
+    gateway.wait_for_metric("client_connections", 0);
 }
 
 #[test]
