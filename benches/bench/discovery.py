@@ -138,15 +138,17 @@ def churn(server: ApiServer, port: int, count: int, folder: Path) -> None:
 
         wait_for_polls(proxy.wait_ready(), 1)
         rows = [row("Before")]
-        report.progress(f"adding {count:,} clusters")
-        services.add(server, "churn", passing, port)
-        wait_for_polls(proxy, count + 1)
-        rows.append(row("All added and polled"))
-        report.progress(f"removing {count:,} clusters")
-        services.remove(server, "churn", passing)
-        wait_for_polls(proxy, 1)
-        time.sleep(usage.SETTLE_SECONDS)
-        rows.append(row(f"{usage.SETTLE_SECONDS} s after the last was removed"))
+        # The second cycle tells a leak from what the allocator keeps.
+        for cycle in "first", "second":
+            report.progress(f"adding {count:,} clusters")
+            services.add(server, "churn", passing, port)
+            wait_for_polls(proxy, count + 1)
+            rows.append(row(f"All added and polled, {cycle} time"))
+            report.progress(f"removing {count:,} clusters")
+            services.remove(server, "churn", passing)
+            wait_for_polls(proxy, 1)
+            time.sleep(usage.SETTLE_SECONDS)
+            rows.append(row(f"{usage.SETTLE_SECONDS} s after the last was removed"))
     report.table(
         f"Adding and removing {count:,} clusters",
         ["Moment", "Resident MiB", "Series", "Threads", "Descriptors"],
