@@ -51,7 +51,7 @@ impl<S: Handler> Server<S> {
         loop {
             match listener.async_io(Interest::READABLE, || next_client(&SockRef::from(listener))).await {
                 Ok((stream, peer)) => {
-                    let others = self.drain.enter();
+                    let Some(others) = self.drain.enter() else { return };
                     self.open_connections.as_ref().inspect(|gauge| gauge.inc());
                     let admission = Admission { server: self.clone(), over_limit: others >= limit };
                     if others < limit + TOLD_WHY {

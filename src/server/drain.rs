@@ -32,9 +32,16 @@ impl Drain {
         }
     }
 
-    /// Gives the number of connections that were open before this one.
-    pub(super) fn enter(&self) -> usize {
-        self.open.fetch_add(1, SeqCst)
+    /// Gives the number of connections that were open before this one. `None` once the drain has
+    /// begun: the process may already be ending, and a change sent now would get no answer.
+    pub(super) fn enter(&self) -> Option<usize> {
+        // Counted before the flag is read, so that either this sees the drain or `finished` sees this.
+        let others = self.open.fetch_add(1, SeqCst);
+        if self.has_begun() {
+            self.leave();
+            return None;
+        }
+        Some(others)
     }
 
     pub(super) fn leave(&self) {
@@ -53,4 +60,14 @@ impl Drain {
             notified.await;
         }
     }
+}
+
+// Here, because from outside the process the moment is too short to hit.
+#[test]
+fn no_client_gets_in_once_the_last_may_have_been_seen_off() {
+    let drain = Drain::default();
+    assert_eq!(drain.enter(), Some(0));
+    drain.begin();
+    drain.leave();
+    assert_eq!((drain.enter(), drain.open.load(SeqCst)), (None, 0));
 }
