@@ -241,6 +241,10 @@ def test_only_a_service_account_token_for_the_gateways_audience_logs_in(server, 
             reply = caller(audience).get("/clusters/orders.payments/config")
             assert (reply.status, reply.headers["x-flink-gateway-error"]) == (401, "bad-credentials")
 
+        server.delete("ServiceAccount", "payments", "deployer")
+        # The gateway remembers a review for 30 s, and the API server its own verdict for 10.
+        wait_until(lambda: deployer.get("/clusters").status == 401, "the revoked token to be refused", timeout=45)
+
 
 def test_an_api_server_restart_loses_nothing(server, gateway):
     server.add_flink("prod", "orders", PODS[OLD])

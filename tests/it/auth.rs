@@ -72,14 +72,6 @@ fn a_token_works_as_bearer_or_basic_and_bad_ones_are_never_anonymous() {
 }
 
 #[test]
-fn a_token_that_cannot_be_reviewed_is_refused() {
-    let flink = Flink::echo();
-    let gateway = secured(&flink, &flink, "anonymous: admin, service_accounts: {}");
-    gateway.call("GET /clusters/a/jobs", &["authorization: Bearer a.b.c"]).refusal(503, "review-unavailable");
-    assert_eq!(flink.heads(), 0);
-}
-
-#[test]
 fn a_hidden_cluster_cannot_be_told_from_one_that_does_not_exist() {
     const SECRET_JOB: &str = "ffffffffffffffffffffffffffffffff";
     let (a, _) = Jobs::serve(&[(JOB, "mine", "RUNNING")]);

@@ -25,3 +25,4 @@ mod splicing;
 mod telemetry;
 #[allow(deprecated, reason = "the builders that take the process's only crypto provider are the short ones")]
 mod tls;
+mod token_reviews;

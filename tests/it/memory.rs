@@ -87,3 +87,36 @@ fn endless_heads_and_job_lists_do_not_grow_the_process() {
     });
     assert!(growth < ALLOWED_KIB, "{growth} KiB");
 }
+
+#[test]
+fn uploads_over_the_limit_do_not_grow_the_process() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "defaults: {max_upload_size: 1mb}");
+    let (line, jar) = ("POST /clusters/a/jars/upload", "x".repeat(32 << 20));
+    let chunked = request(line, &["transfer-encoding: chunked"], "") + "2000000\r\n" + &jar + "\r\n0\r\n\r\n";
+    let growth = growth_of(&gateway, || {
+        for upload in [request(line, &[], &jar), chunked].iter().cycle().take(8) {
+            gateway.connect().exchange(upload).unwrap().refusal(413, "body-too-large");
+        }
+    });
+    assert!(growth < ALLOWED_KIB, "{growth} KiB");
+}
+
+#[test]
+fn a_crowd_of_slow_clients_costs_no_more_than_those_let_in() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "clients: {max_connections: 20, head_timeout: 300ms}");
+    let unfinished = format!("GET /clusters/a/config HTTP/1.1\r\nx: {}", "x".repeat(60_000));
+    let growth = growth_of(&gateway, || {
+        // Together, their heads are twice what is allowed.
+        let mut crowd: Vec<_> = (0..600).map(|_| gateway.connect()).collect();
+        crowd.iter_mut().for_each(|client| drop(client.write(&unfinished)));
+        for client in &mut crowd {
+            match client.read() {
+                Ok(answer) => assert!([408, 503].contains(&answer.status()), "{}", answer.text()),
+                Err(error) => assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock),
+            }
+        }
+    });
+    assert!(growth < ALLOWED_KIB, "{growth} KiB");
+}
