@@ -1,17 +1,24 @@
 """What one cluster's trouble costs another, and what a crowd costs a slow JobManager.
 
-One client asks a healthy cluster at a fixed rate. Every turn has a new gateway, so that nothing is
-left over from the last; all three clusters are on its one IO thread.
+One client asks a healthy cluster at a fixed rate. Each kind of trouble has a gateway of its own, new
+in each round, with all clusters on one IO thread. The gateways take turns in short slices, so that
+the machine's own pauses fall on all alike, and are stopped in between, so that none slows another.
 """
 
 import argparse
+import os
+import signal
 import statistics
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
+from harness.gateway import Gateway
 from harness.processes import wait_until
 
-from rig import clients, gateway, origin, report, slow_jobmanager, wrk
+from rig import clients, cores, gateway, origin, report, slow_jobmanager, wrk
 from rig.options import add_rounds, positive
 from rig.rounds import interleave, ratios, spread
 from rig.usage import MIB
@@ -20,6 +27,9 @@ from rig.usage import MIB
 HUGE_LOG = 64 * MIB
 CROWD = 300
 SLOW_SECONDS = 0.2
+SLICE_SECONDS = 0.05
+# A slice's first requests pay for the connection and for waking the gateway, and do not count.
+WAKING = 3
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +42,8 @@ def needs(options: argparse.Namespace) -> list[str]:
 
 
 def run(options: argparse.Namespace, folder: Path) -> None:
-    neighbours(options, folder)
+    with cores.kept_awake():
+        neighbours(options, folder)
     crowd(options, folder)
 
 
@@ -46,36 +57,56 @@ def neighbours(options: argparse.Namespace, folder: Path) -> None:
     healthy = origin.job_paths("/clusters/healthy")
     with origin.serve(folder, log_size=HUGE_LOG) as upstream, origin.silent_port() as silent:
 
-        def turn(trouble: list[str]) -> list[float]:
+        @contextmanager
+        def beside(trouble: list[str]) -> Iterator[Gateway]:
             urls = {"healthy": upstream.url}
             if trouble:
                 urls |= {"hung": f"http://127.0.0.1:{silent}", "logs": upstream.url}
             with gateway.serve(folder, urls) as proxy, clients.waiting(proxy.port, trouble):
                 queued = partial(proxy.metric, "flink_gateway_upstream_queued")
                 wait_until(lambda: queued() >= len(trouble) / 2, "the clients to queue", timeout=8)
-                ask = partial(clients.paced, proxy.port, healthy, origin.JOB_SIZE, options.rate)
-                ask(0.5)  # to warm up
-                return ask(options.seconds)
+                # To warm up, and for the stalled clients' buffers to fill.
+                clients.paced(proxy.port, healthy, origin.JOB_SIZE, options.rate, 0.5)
+                os.kill(proxy.process.pid, signal.SIGSTOP)
+                yield proxy
+                os.kill(proxy.process.pid, signal.SIGCONT)
+                if queued() < len(trouble) / 2:
+                    raise report.BenchError("the trouble ended before the round; lower --seconds")
+
+        def ask(proxy: Gateway) -> list[float]:
+            os.kill(proxy.process.pid, signal.SIGCONT)
+            slice_ = clients.paced(proxy.port, healthy, origin.JOB_SIZE, options.rate, SLICE_SECONDS)
+            os.kill(proxy.process.pid, signal.SIGSTOP)
+            return slice_[WAKING:]
 
         report.progress("a healthy cluster, alone and beside trouble")
-        turns = {name: partial(turn, paths) for name, paths in troubles.items()}
-        latencies = interleave(turns, options.rounds)
+        latencies: dict[str, list[list[float]]] = {name: [] for name in troubles}
+        for _ in range(options.rounds):
+            with ExitStack() as stack:
+                turns = {
+                    name: partial(ask, stack.enter_context(beside(paths)))
+                    for name, paths in troubles.items()
+                }
+                for name, slices in interleave(turns, int(options.seconds / SLICE_SECONDS)).items():
+                    latencies[name].append(list(chain(*slices)))
 
-    p99 = {
-        name: [statistics.quantiles(turn, n=100)[-1] for turn in rounds]
-        for name, rounds in latencies.items()
-    }
+    def p99(samples: Iterable[float]) -> float:
+        return statistics.quantiles(samples, n=100)[-1]
+
+    alone = latencies["Alone"]
     report.table(
-        f"A healthy cluster's latency at {options.rate:,} requests a second",
-        ["Beside it", "p50 ms", "p99 ms", "p99 over alone (range)"],
+        f"A healthy cluster's latency at {options.rate:,} requests a second, over all rounds",
+        ["Beside it", "p50 ms", "p99 ms", "p99 over alone", "By round (range)", "p99.9 ms"],
         (
             [
                 name,
-                f"{statistics.median(map(statistics.median, latencies[name])):.3f}",
-                f"{statistics.median(tails):.3f}",
-                spread(ratios(tails, p99["Alone"])),
+                f"{statistics.median(chain(*rounds)):.3f}",
+                f"{p99(chain(*rounds)):.3f}",
+                f"{p99(chain(*rounds)) / p99(chain(*alone)):.2f}",
+                spread(ratios(map(p99, rounds), map(p99, alone))),
+                f"{statistics.quantiles(chain(*rounds), n=1000)[-1]:.2f}",
             ]
-            for name, tails in p99.items()
+            for name, rounds in latencies.items()
         ),
     )
 

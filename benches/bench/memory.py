@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import CACHE, ROOT
 from harness.gateway import Gateway
 
-from rig import clients, gateway, java_client, origin, plot, replies, report, usage, wrk
+from rig import clients, cores, gateway, java_client, origin, plot, replies, report, usage, wrk
 from rig.options import positive, some_of
 from rig.origin import Origin
 from rig.usage import Sample
@@ -97,14 +97,16 @@ def bursts(upstream: Origin, idle_clients: int, folder: Path) -> None:
     with ExitStack() as stack:
         rows = []
         for name, burst in kinds.items():
-            proxy = stack.enter_context(gateway.serve(folder, {CLUSTER: upstream.url}))
+            # No speed is measured, so it may have every core, and the IO threads that go with them.
+            serve = gateway.serve(folder, {CLUSTER: upstream.url}, cores.GRANTED)
+            proxy = stack.enter_context(serve)
             pid = proxy.process.pid
             before = usage.resident_mib(pid)
             burst(proxy)
             rows.append((name, before, usage.peak_mib(pid), pid))
         time.sleep(usage.SETTLE_SECONDS)
         report.table(
-            "Resident MiB around a burst",
+            f"Resident MiB around a burst, on {len(cores.GRANTED)} cores",
             ["Burst", "Before", "Peak", f"{usage.SETTLE_SECONDS} s or more after it"],
             (
                 [name, f"{before:.1f}", f"{peak:.1f}", f"{usage.resident_mib(pid):.1f}"]

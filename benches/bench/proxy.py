@@ -73,11 +73,14 @@ def compare(
         check(name, url, requests, credentials)
         turns[name] = wrk.Turn(url, requests, proxy.pid)
         wrk.run(turns[name], 1)  # to warm up
-    costs = wrk.costs(turns, options.rounds, options.seconds)
-    # Slices would spoil throughput and p99. With TLS, a turn must dwarf its opening handshakes.
-    longer = 8 if load == "tls" else 2
-    whole = {name: partial(wrk.run, turn, options.seconds * longer) for name, turn in turns.items()}
-    readings = interleave(whole, math.ceil(options.rounds * 2 / longer))
+    # With TLS, a round must dwarf its opening handshakes.
+    seconds, rounds = options.seconds, options.rounds
+    if load == "tls":
+        seconds, rounds = seconds * 4, math.ceil(rounds / 2)
+    costs = wrk.costs(turns, rounds, seconds)
+    # Slices would spoil throughput and p99.
+    whole = {name: partial(wrk.run, turn, seconds * 2) for name, turn in turns.items()}
+    readings = interleave(whole, rounds)
     medians = {name: wrk.median(each) for name, each in readings.items()}
 
     rivals = [costs[name] for name in RIVALS if name in costs]
@@ -88,12 +91,13 @@ def compare(
 
     report.table(
         LOADS[load],
-        ["Proxy", "CPU µs/request", "Ratio (range)", "Requests/s", "p99 ms", "Peak MiB"],
+        ["Proxy", "CPU µs/request", "Ratio (range)", "Unsliced µs", "Requests/s", "p99 ms", "Peak MiB"],
         (
             [
                 name,
                 f"{statistics.median(costs[name]):.1f}",
                 over_the_better_rival(name),
+                f"{median.cpu_us:.1f}",
                 f"{median.per_second:,.0f}",
                 f"{median.p99_ms:.2f}",
                 f"{usage.peak_mib(running[name].pid):.1f}",

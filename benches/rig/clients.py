@@ -51,21 +51,19 @@ def idle(port: int, paths: Sequence[str], size: int) -> Iterator[None]:
 
 
 def paced(port: int, paths: Sequence[str], size: int, rate: int, seconds: float) -> list[float]:
-    """Latencies in ms of one kept-alive client that asks `rate` times a second."""
+    """Latencies in ms of one kept-alive client that asks `rate` times a second.
+
+    Each counts from its send, so a pause of the machine or of the gateway spoils only one.
+    """
     latencies = []
     with connect(port) as client:
-        start = finished = time.perf_counter()
+        start = time.perf_counter()
         for number in range(int(rate * seconds)):
-            due = start + number / rate
-            # A request held up by the previous one counts from when it was due. Otherwise the
-            # clock starts at the send, so that a late wake-up is not blamed on the gateway.
-            if finished < due:
-                time.sleep(due - finished)
-                due = time.perf_counter()
+            time.sleep(max(start + number / rate - time.perf_counter(), 0))
+            sent = time.perf_counter()
             send(client, paths[number % len(paths)])
             receive(client, size)
-            finished = time.perf_counter()
-            latencies.append((finished - due) * 1e3)
+            latencies.append((time.perf_counter() - sent) * 1e3)
     return latencies
 
 

@@ -1,7 +1,7 @@
-"""The gateway as every benchmark runs it: default settings, one IO thread, a core to itself."""
+"""The gateway as every benchmark runs it: default settings, which on one core mean one IO thread."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,15 @@ from rig import cores
 
 @contextmanager
 def launch(
-    folder: Path, config: Mapping[str, Any], env: Mapping[str, str] | None = None
+    folder: Path,
+    config: Mapping[str, Any],
+    env: Mapping[str, str] | None = None,
+    on: Sequence[int] = (cores.MEASURED,),
 ) -> Iterator[Gateway]:
     """Starts it without waiting for it to be ready."""
     own_folder = Path(tempfile.mkdtemp(prefix="gateway-", dir=folder))
-    gateway = Gateway(own_folder, {"io_threads": 1, **config}, env=env)
-    with cores.pinned(cores.MEASURED):
+    gateway = Gateway(own_folder, config, env=env)
+    with cores.pinned(*on):
         gateway.start()
     try:
         yield gateway
@@ -28,9 +31,10 @@ def launch(
 
 
 @contextmanager
-def serve(folder: Path, clusters: Mapping[str, str]) -> Iterator[Gateway]:
+def serve(
+    folder: Path, clusters: Mapping[str, str], on: Sequence[int] = (cores.MEASURED,)
+) -> Iterator[Gateway]:
     """A ready gateway in front of these URLs."""
-    with launch(
-        folder, {"clusters": {name: {"url": url} for name, url in clusters.items()}}
-    ) as gateway:
+    config = {"clusters": {name: {"url": url} for name, url in clusters.items()}}
+    with launch(folder, config, on=on) as gateway:
         yield gateway.wait_ready()

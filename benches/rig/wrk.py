@@ -44,6 +44,8 @@ class Reading:
     requests: int
     per_second: float
     p99_ms: float
+    cpu_us: float
+    """The serving process's, per request."""
 
 
 def operator_style(paths: Sequence[str], reply_size: int, host: str, connections: int = 32) -> Load:
@@ -59,8 +61,14 @@ def operator_style(paths: Sequence[str], reply_size: int, host: str, connections
 
 def run(turn: Turn, seconds: int) -> Reading:
     """Fails unless every reply was a 200 of the right size."""
+    before = usage.cpu_seconds(turn.pid)
     with _started(turn, seconds) as wrk:
-        return _reading(turn, wrk)
+        counts = _counts(turn, wrk)
+    cpu = usage.cpu_seconds(turn.pid) - before
+    requests = counts["requests"]
+    return Reading(
+        requests, requests / counts["microseconds"] * 1e6, counts["p99"] / 1e3, cpu / requests * 1e6
+    )
 
 
 def costs(turns: Mapping[Name, Turn], rounds: int, seconds: int) -> dict[Name, list[float]]:
@@ -85,7 +93,7 @@ def costs(turns: Mapping[Name, Turn], rounds: int, seconds: int) -> dict[Name, l
                     time.sleep(TAIL_SECONDS)
                     cpu[name] += usage.cpu_seconds(turn.pid) - before
             for name, turn in turns.items():
-                results[name].append(cpu[name] / _reading(turn, running[name]).requests * 1e6)
+                results[name].append(cpu[name] / _counts(turn, running[name])["requests"] * 1e6)
     return results
 
 
@@ -108,18 +116,18 @@ def _started(turn: Turn, seconds: int) -> Iterator[subprocess.Popen[str]]:
                 wrk.kill()
 
 
-def _reading(turn: Turn, wrk: subprocess.Popen[str]) -> Reading:
+def _counts(turn: Turn, wrk: subprocess.Popen[str]) -> dict[str, int]:
     output, _ = wrk.communicate()
     if wrk.returncode != 0:
         raise BenchError(f"wrk failed on {turn.url}: {output}")
-    counts = json.loads(output.splitlines()[-1])
+    counts: dict[str, int] = json.loads(output.splitlines()[-1])
     requests = counts["requests"]
     if counts["wrong"] or counts["lost"] or not requests:
         raise BenchError(
             f"{turn.url}{turn.load.paths[0]}: of {requests} replies {counts['wrong']} were wrong, "
             f"and {counts['lost']} requests got none. wrk said:\n{output}"
         )
-    return Reading(requests, requests / counts["microseconds"] * 1e6, counts["p99"] / 1e3)
+    return counts
 
 
 def median(readings: Iterable[Reading]) -> Reading:
@@ -129,4 +137,5 @@ def median(readings: Iterable[Reading]) -> Reading:
         requests=sum(reading.requests for reading in turns),
         per_second=statistics.median(reading.per_second for reading in turns),
         p99_ms=statistics.median(reading.p99_ms for reading in turns),
+        cpu_us=statistics.median(reading.cpu_us for reading in turns),
     )
