@@ -6,7 +6,6 @@ the machine's own pauses fall on all alike, and are stopped in between, so that 
 """
 
 import argparse
-import os
 import signal
 import statistics
 from collections.abc import Iterable, Iterator
@@ -67,16 +66,16 @@ def neighbours(options: argparse.Namespace, folder: Path) -> None:
                 wait_until(lambda: queued() >= len(trouble) / 2, "the clients to queue", timeout=8)
                 # To warm up, and for the stalled clients' buffers to fill.
                 clients.paced(proxy.port, healthy, origin.JOB_SIZE, options.rate, 0.5)
-                os.kill(proxy.process.pid, signal.SIGSTOP)
+                proxy.process.signal(signal.SIGSTOP)
                 yield proxy
-                os.kill(proxy.process.pid, signal.SIGCONT)
+                proxy.process.signal(signal.SIGCONT)
                 if queued() < len(trouble) / 2:
                     raise report.BenchError("the trouble ended before the round; lower --seconds")
 
         def ask(proxy: Gateway) -> list[float]:
-            os.kill(proxy.process.pid, signal.SIGCONT)
+            proxy.process.signal(signal.SIGCONT)
             slice_ = clients.paced(proxy.port, healthy, origin.JOB_SIZE, options.rate, SLICE_SECONDS)
-            os.kill(proxy.process.pid, signal.SIGSTOP)
+            proxy.process.signal(signal.SIGSTOP)
             return slice_[WAKING:]
 
         report.progress("a healthy cluster, alone and beside trouble")
