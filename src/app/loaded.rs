@@ -7,7 +7,7 @@ use http::HeaderValue;
 use rustls::ServerConfig;
 
 use crate::auth::Auth;
-use crate::config::{Config, Effective, Files, Own, Problems, TlsFiles};
+use crate::config::{Config, Effective, Files, Own, Problems, TlsFiles, Trust};
 use crate::flink::ClusterName;
 use crate::front::Snapshot;
 use crate::registry::Registry;
@@ -22,6 +22,8 @@ pub(super) struct Loaded {
     pub connectors: HashMap<TlsFiles, Option<Connector>>,
     /// Each as an `authorization` header.
     pub site_tokens: HashMap<ClusterName, HeaderValue>,
+    /// For the receiver of spans.
+    pub collector: Option<Connector>,
 }
 
 impl Loaded {
@@ -33,6 +35,7 @@ impl Loaded {
             tls: None,
             connectors: HashMap::new(),
             site_tokens: HashMap::new(),
+            collector: None,
         }
     }
 
@@ -69,7 +72,13 @@ impl Loaded {
                 None => {}
             }
         }
-        Self { tls, connectors, site_tokens, ..Self::without_files(config) }
+        let collector = config.tracing.as_ref().and_then(|section| {
+            let trust = TlsFiles { trust: section.ca_file.clone().map(Trust::Pem), identity: None };
+            Connector::load(&trust, files)
+                .map_err(|error| problems.add(&["tracing", "ca_file"], format_args!("{error:#}")))
+                .ok()
+        });
+        Self { tls, connectors, site_tokens, collector, ..Self::without_files(config) }
     }
 
     pub fn snapshot(&self, registry: Arc<Registry>, auth: Arc<Auth>) -> Snapshot {

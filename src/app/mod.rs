@@ -40,7 +40,12 @@ pub async fn serve(source: Source) -> Result<()> {
     let (config, mut problems) = source.read(&mut files);
     let loaded = Loaded::new(config.clone(), &mut files, &mut problems);
     let auth = Arc::new(Auth::load(&Access::of(&config), &mut files, &mut problems, None));
-    let spans = config.tracing.as_ref().map(|section| Spans::start(section, &mut files)).transpose();
+    let spans = config
+        .tracing
+        .as_ref()
+        .zip(loaded.collector.clone())
+        .map(|(section, tls)| Spans::start(section, tls))
+        .transpose();
     let spans = spans.map_err(|error| problems.add(&["tracing"], format_args!("{error:#}"))).unwrap_or_default();
     if !problems.is_empty() {
         return Err(problems.into());

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{AuthSection, Config, HostTemplate, IssuerUrl, Problems, Scheme};
+use super::origins::is_loopback;
+use super::{AuthSection, Config, HostTemplate, Problems, Scheme};
 use crate::flink::{ClusterName, is_a_first_segment};
 
 const MOST_IO_THREADS: usize = 256;
@@ -82,10 +83,10 @@ fn sites(config: &Config, problems: &mut Problems) {
         if name.namespace().is_some() || name.as_str().contains("--") {
             problems.add(&["sites", name.as_str()], "a site's name has no dot and no '--'");
         }
-        let is_private = || format!("http://{}", site.url.host).parse::<IssuerUrl>().is_ok();
+
         match site.url.scheme {
             None => problems.add(&key("url"), "needs https:// or http:// before it"),
-            Some(Scheme::Http) if site.token_file.is_some() && !is_private() => {
+            Some(Scheme::Http) if site.token_file.is_some() && !is_loopback(&site.url.host) => {
                 problems.add_warning(&key("url"), "is not https://, so the network can read the site's token");
             }
             Some(_) => {}

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tracing::warn;
 
 use super::log::Occasional;
-use crate::config::{Files, TlsFiles, Tracing, Trust};
+use crate::config::Tracing;
 use crate::https::{Https, in_time};
 use crate::tls::Connector;
 
@@ -31,9 +31,8 @@ pub struct Spans {
 
 impl Spans {
     /// Call this on the control thread, which then sends the batches.
-    pub fn start(section: &Tracing, files: &mut Files) -> Result<Self> {
-        let trust = TlsFiles { trust: section.ca_file.clone().map(Trust::Pem), identity: None };
-        let collector = Collector { https: Https(Connector::load(&trust, files)?), control: Handle::current() };
+    pub fn start(section: &Tracing, tls: Connector) -> Result<Self> {
+        let collector = Collector { https: Https(tls), control: Handle::current() };
         let base = section.otlp_endpoint.0.as_str().trim_end_matches('/').trim_end_matches("/v1/traces");
         let exporter =
             SpanExporter::builder().with_http().with_http_client(collector).with_endpoint(format!("{base}/v1/traces"));

@@ -37,3 +37,10 @@ fn no_setting_forwards_a_credential() {
         assert!(!valid && report.contains("clusters.a.forward_headers"), "{report}");
     }
 }
+
+#[test]
+fn the_collectors_ca_file_is_read_too() {
+    let yaml = "clusters: {a: {url: jm}}\ntracing: {otlp_endpoint: 'https://collector:4318', ca_file: missing.crt}";
+    let (valid, report) = check(&[], yaml, &[]);
+    assert!(!valid && report.contains("tracing.ca_file") && report.contains("missing.crt"), "{report}");
+}
