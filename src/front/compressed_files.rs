@@ -21,7 +21,7 @@ const MOST_FILES: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct CompressedFiles {
-    files: Mutex<HashMap<Bytes, File>>,
+    files: Mutex<HashMap<Bytes, Arc<File>>>,
     /// Of the plain files together.
     room: usize,
     payer: Arc<Payer>,
@@ -30,9 +30,17 @@ pub(super) struct CompressedFiles {
     turn: Arc<Semaphore>,
 }
 
-struct File {
-    compressed: Arc<OnceCell<Bytes>>,
-    used: Instant,
+pub(super) struct File {
+    compressed: OnceCell<Bytes>,
+    used: Mutex<Instant>,
+}
+
+impl File {
+    /// Counts as a use.
+    pub fn compressed(&self) -> Option<Bytes> {
+        *self.used.lock() = Instant::now();
+        self.compressed.get().cloned()
+    }
 }
 
 impl CompressedFiles {
@@ -48,30 +56,36 @@ impl CompressedFiles {
     }
 
     /// `None` if there is no room or no time for it.
-    pub async fn compressed(&self, plain: &Bytes) -> Option<Bytes> {
+    pub async fn compress(&self, plain: &Bytes) -> Option<Arc<File>> {
         let compress = async || {
             let (turn, plain) = (self.turn.clone().acquire_owned().await?, plain.clone());
             let (compressed, _) = self.control.spawn_blocking(move || (gzip::thoroughly(&plain), turn)).await?;
             let compressed = compressed.into_boxed_slice();
             anyhow::Ok(self.payer.charge(Resource::Memory, compressed.len())?.attach_to(compressed))
         };
-        timeout(PATIENCE, self.place_for(plain)?.get_or_try_init(compress)).await.ok()?.ok().cloned()
+        let file = self.place_for(plain)?;
+        timeout(PATIENCE, file.compressed.get_or_try_init(compress)).await.ok()?.ok()?;
+        Some(file)
     }
 
-    fn place_for(&self, plain: &[u8]) -> Option<Arc<OnceCell<Bytes>>> {
+    fn place_for(&self, plain: &[u8]) -> Option<Arc<File>> {
         let mut files = self.files.lock();
-        if let Some(file) = files.get_mut(plain) {
-            file.used = Instant::now();
-            return Some(file.compressed.clone());
+        if let Some(file) = files.get(plain) {
+            return Some(file.clone());
         }
         let room = self.room.checked_sub(plain.len())?;
         while files.len() >= MOST_FILES || files.keys().map(Bytes::len).sum::<usize>() > room {
-            let oldest = files.values().map(|file| file.used).min()?;
-            files.retain(|_, file| file.used > oldest);
+            let oldest = files.values().map(|file| *file.used.lock()).min()?;
+            files.retain(|_, file| *file.used.lock() > oldest);
         }
         // A copy, since those bytes are charged to the request.
         let key = self.payer.charge(Resource::Memory, plain.len()).ok()?.attach_to(plain.to_vec());
-        Some(files.entry(key).or_insert(File { compressed: Arc::default(), used: Instant::now() }).compressed.clone())
+        Some(
+            files
+                .entry(key)
+                .or_insert(File { compressed: OnceCell::new(), used: Instant::now().into() }.into())
+                .clone(),
+        )
     }
 }
 
@@ -84,13 +98,14 @@ mod tests {
     #[tokio::test]
     async fn a_file_is_compressed_once_and_old_ones_make_room() {
         let budget = leak(Budget::new(Plan::new(64 << 20, 1024, 100)));
-        let (files, file) = (CompressedFiles::new(budget), |n: u8| Bytes::from(vec![n; 100_000]));
-        let first = files.compressed(&file(0)).await.unwrap();
-        assert_eq!(files.compressed(&file(0)).await.unwrap().as_ptr(), first.as_ptr());
+        let files = CompressedFiles::new(budget);
+        let compressed = async |n: u8| files.compress(&vec![n; 100_000].into()).await.unwrap().compressed().unwrap();
+        let first = compressed(0).await;
+        assert_eq!(compressed(0).await.as_ptr(), first.as_ptr());
         for n in 1..40 {
-            assert_ne!(files.compressed(&file(n)).await.unwrap(), first);
+            assert_ne!(compressed(n).await, first);
         }
         assert!(budget.used(Resource::Memory) < budget.capacity(Resource::Memory) / 9);
-        assert_ne!(files.compressed(&file(0)).await.unwrap().as_ptr(), first.as_ptr());
+        assert_ne!(compressed(0).await.as_ptr(), first.as_ptr());
     }
 }

@@ -11,6 +11,7 @@ mod dispatch;
 mod find_trigger;
 mod freeze;
 mod history;
+mod last_sent;
 mod locate;
 mod observe;
 mod record;
@@ -49,7 +50,7 @@ pub fn stack(gateway: &'static Gateway, upstream: impl Next<Failure> + 'static) 
         .layer(Around(browser_guard::BrowserGuard(snapshot)))
         .layer(Around(freeze::Freeze))
         .layer(Around(ui_bar::UiBar(snapshot)))
-        .layer(Around(ui_files::UiFiles(leak(compressed_files::CompressedFiles::new(budget)))))
+        .layer(Around(ui_files::UiFiles::new(budget)))
         .layer(Around(require_audit::RequireAudit(snapshot)))
         .layer(Around(track_changes::TrackChanges(fleet)))
         .service(dispatch::Dispatch { gateway, upstream });
