@@ -1,7 +1,7 @@
 //! Decides from Host and path whether a request is for one cluster or for the fleet.
 
 use std::borrow::Cow;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
 use http::HeaderMap;
 use http::header::{ACCEPT, HOST, USER_AGENT};
@@ -130,12 +130,13 @@ impl Router {
     }
 
     fn is_own(&self, host: &str) -> bool {
-        host.parse::<Ipv4Addr>().is_ok()
+        // No name in the DNS is all digits, so this is an address or nothing.
+        host.bytes().all(|b| b.is_ascii_digit() || b == b'.')
             || host
                 .strip_prefix('[')
                 .and_then(|host| host.strip_suffix(']'))
                 .is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
-            || matches!(host, "" | "localhost")
+            || host == "localhost"
             || self.own_hosts.iter().any(|own| own.as_str() == host)
             || self.public_url.as_ref().is_some_and(|url| url.0.host_str() == Some(host))
     }

@@ -1,6 +1,7 @@
-//! A timeout for code that is polled rather than awaited.
+//! A timeout that is used again and again.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -21,6 +22,17 @@ impl Timer {
             sleep.as_mut().reset(Instant::now() + limit);
         }
         sleep.as_mut().poll(cx)
+    }
+
+    /// `None` if `work` takes longer than `limit`.
+    pub async fn limit<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        self.stop();
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
+            Poll::Pending => self.poll_expired(cx, limit).map(|()| None),
+        })
+        .await
     }
 
     pub fn stop(&mut self) {

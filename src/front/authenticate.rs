@@ -75,7 +75,7 @@ async fn by_credentials(
     if matches!(record.route().target, Target::SignIn(route, _) if route != SignInRoute::WhoAmI) {
         return Ok(auth.anonymous.clone());
     }
-    if Cookies::may_be_in(headers) && !headers.contains_key(AUTHORIZATION) {
+    if auth.has_logins && Cookies::may_be_in(headers) && !headers.contains_key(AUTHORIZATION) {
         let mut cookies = Cookies::of(request, &gateway.snapshot.load().router);
         if let Some(identity) = auth.identify_session(&mut cookies, record.route().origin(), &gateway.reviewer).await? {
             *session = Some(cookies);

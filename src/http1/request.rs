@@ -1,30 +1,34 @@
-//! A request's head as bytes. They come from types that cannot hold a line end.
+//! A request's head as bytes. They come from URLs and headers, which cannot hold a line end.
 
 use http::{HeaderValue, Method, Request};
 use http_body::Body;
 
-/// The head for this host, and then `body`. The request has no header for one hop.
-pub fn encode_head(request: &Request<impl Body>, host: &HeaderValue, body: &[u8]) -> Vec<u8> {
+/// The head for this host, and then `body`. The target comes in parts, and the request has no header for one hop.
+pub fn encode_head(request: &Request<impl Body>, target: &[&str], host: &HeaderValue, body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(512 + body.len());
-    write_head(request, host.as_bytes(), |part| bytes.extend_from_slice(part));
+    write_head(request, target, host.as_bytes(), |part| bytes.extend_from_slice(part));
     bytes.extend_from_slice(body);
     bytes
 }
 
 /// The length of the request line, and of the whole head with a host of this length.
-pub fn head_size(request: &Request<impl Body>, host: usize) -> (usize, usize) {
+pub fn head_size(request: &Request<impl Body>, target: &[&str], host: usize) -> (usize, usize) {
     let mut size = host;
-    write_head(request, b"", |part| size += part.len());
-    (request.method().as_str().len() + " ".len() + target(request).len() + " HTTP/1.1".len(), size)
+    write_head(request, target, b"", |part| size += part.len());
+    (
+        request.method().as_str().len()
+            + " ".len()
+            + target.iter().map(|part| part.len()).sum::<usize>()
+            + " HTTP/1.1".len(),
+        size,
+    )
 }
 
-fn target<B>(request: &Request<B>) -> &str {
-    request.uri().path_and_query().map_or("/", |target| target.as_str())
-}
-
-fn write_head(request: &Request<impl Body>, host: &[u8], mut write: impl FnMut(&[u8])) {
+fn write_head(request: &Request<impl Body>, target: &[&str], host: &[u8], mut write: impl FnMut(&[u8])) {
     let mut write_all = |parts: &[&[u8]]| parts.iter().for_each(|part| write(part));
-    write_all(&[request.method().as_str().as_bytes(), b" ", target(request).as_bytes(), b" HTTP/1.1\r\nhost: ", host]);
+    write_all(&[request.method().as_str().as_bytes(), b" "]);
+    target.iter().filter(|part| !part.is_empty()).for_each(|part| write_all(&[part.as_bytes()]));
+    write_all(&[b" HTTP/1.1\r\nhost: ", host]);
     for (name, value) in request.headers() {
         write_all(&[b"\r\n", name.as_ref(), b": ", value.as_bytes()]);
     }

@@ -22,8 +22,12 @@ pub struct ResponseHead {
 
 impl ResponseHead {
     /// Takes the head off the front of `bytes`, or gives `None` if more of it is to come.
-    /// `to_head` says that the request's method was HEAD.
-    pub fn take(bytes: &mut Bytes, to_head: bool) -> Result<Option<Self>, Malformed> {
+    /// `to_head` says that the request's method was HEAD. Only the headers that are `wanted` are kept.
+    pub fn take(
+        bytes: &mut Bytes,
+        to_head: bool,
+        wanted: impl Fn(&HeaderName) -> bool,
+    ) -> Result<Option<Self>, Malformed> {
         let mut fields = [const { MaybeUninit::uninit() }; MOST_HEADERS];
         let mut parsed = httparse::Response::new(&mut []);
         let size = match ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, bytes, &mut fields) {
@@ -58,7 +62,7 @@ impl ResponseHead {
                 }
             } else if name == CONNECTION {
                 connection = connection.filter(|earlier| lists(earlier, "close")).or(Some(field.value));
-            } else if !is_for_one_hop(&name) {
+            } else if !is_for_one_hop(&name) && wanted(&name) {
                 headers
                     .append(name, HeaderValue::from_maybe_shared(bytes.slice_ref(field.value)).map_err(|_| Malformed)?);
             }

@@ -18,6 +18,7 @@ use tokio_util::either::Either;
 use super::replicas::Replica;
 use crate::budget::IdleSocket;
 use crate::kubernetes::Stream;
+use crate::timer::Timer;
 
 /// Plain, with TLS, or to the API server. That last kind stays on the control thread's event loop.
 pub type Transport = Either<MovableSocket, Either<Box<TlsStream<MovableSocket>>, Box<dyn Stream>>>;
@@ -36,6 +37,8 @@ pub struct Connection {
     pub home: ThreadId,
     /// Without one it is closed after its request.
     pub idle_permit: Option<IdleSocket>,
+    /// For each response in turn. Moving a timer on costs less than making one.
+    pub timer: Timer,
     is_capped: bool,
 }
 
@@ -49,15 +52,18 @@ impl Connection {
             idle_since: now,
             home: this_thread(),
             idle_permit: None,
+            timer: Timer::default(),
             is_capped: false,
         })
     }
 
     /// Moves the socket to this thread's event loop, so that no thread waits on another's.
     pub(super) fn move_here(&mut self) -> io::Result<()> {
-        if std::mem::replace(&mut self.home, this_thread()) != this_thread()
-            && let Some(socket) = self.socket()
-        {
+        if std::mem::replace(&mut self.home, this_thread()) == this_thread() {
+            return Ok(());
+        }
+        self.timer = Timer::default();
+        if let Some(socket) = self.socket() {
             socket.0 = socket.0.take().map(|stream| TcpStream::from_std(stream.into_std()?)).transpose()?;
         }
         Ok(())

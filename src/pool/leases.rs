@@ -311,7 +311,8 @@ impl Lease {
         Some((state.lane?, stalled_for))
     }
 
-    fn release(&self) {
+    /// Gives it back, as dropping it does.
+    pub fn release(&self) {
         let (lane, ready, streaming) = {
             let mut state = self.state.lock();
             (state.lane.take(), state.ready.take(), state.streaming.take().map(|(_closed, waits_for)| waits_for))

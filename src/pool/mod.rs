@@ -11,7 +11,7 @@ mod replicas;
 mod resolver;
 
 pub use backend::Backend;
-pub use connection::Connection;
+pub use connection::{Connection, Transport};
 pub use leases::Lease;
 pub use queue::Lane;
 pub use replicas::{Destination, Origin, Replica, Via};

@@ -77,6 +77,8 @@ pub struct Replica {
     pub origin: Origin,
     pub address: SocketAddr,
     pub host_header: HeaderValue,
+    /// What the way to it needs before the cluster's own path.
+    pub base_path: String,
     down: AtomicBool,
 }
 
@@ -124,7 +126,17 @@ impl Replicas {
                 let same = old.iter().find(|replica| replica.address == address && replica.origin == *origin);
                 same.cloned().or_else(|| {
                     let host_header = origin.authority().try_into().ok()?;
-                    Some(Arc::new(Replica { origin: origin.clone(), address, host_header, down: false.into() }))
+                    let base_path = match &origin.via {
+                        Via::ApiServer(server, pod) => [server.url.path().trim_end_matches('/'), pod].concat(),
+                        _ => String::new(),
+                    };
+                    Some(Arc::new(Replica {
+                        origin: origin.clone(),
+                        address,
+                        host_header,
+                        base_path,
+                        down: false.into(),
+                    }))
                 })
             }));
         }

@@ -15,6 +15,7 @@ use tracing::warn;
 
 use super::client::Client;
 use super::listen::Listener;
+use super::rarely::rarely;
 use super::service::Server;
 use super::splice::SplicedSocket;
 use super::{http1, http2};
@@ -54,7 +55,7 @@ impl Server {
                                 biased;
                                 () = self.serve(&client) => {}
                                 // Only a reset frees what the kernel holds for it.
-                                () = client.evicted() => if client.memory() > HANDSHAKE_MEMORY { client.socket.abort() },
+                                () = rarely(client.evicted()) => if client.memory() > HANDSHAKE_MEMORY { client.socket.abort() },
                             }
                             drop((client, open));
                         });

@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::socket::Socket;
-use super::splice::{Pipe, Splicer};
+use super::splice::Splicer;
 use crate::body::Request;
-use crate::budget::Charge;
+
 use crate::config::Scheme;
 use crate::layer::extension;
 use crate::tls::ClientCertificate;
@@ -43,6 +43,8 @@ pub struct Client {
     pub certificate: OnceLock<ClientCertificate>,
     pub(super) socket: Socket,
     pub(super) splicer: Splicer,
+    /// The response's body goes to the socket as it is, and a failure would reset the connection.
+    pub(super) takes_bulk: AtomicBool,
     /// Asks the connection to close once its requests are done.
     pub(super) drain: Notify,
     /// A mutating request has been sent, so a client that stops sending is still owed its response.
@@ -67,6 +69,7 @@ impl Client {
             certificate: OnceLock::new(),
             socket: Socket::new(socket),
             splicer: Splicer::default(),
+            takes_bulk: false.into(),
             drain: Notify::new(),
             is_owed_a_response: false.into(),
             idle_since: Some(Instant::now()).into(),
@@ -80,6 +83,11 @@ impl Client {
         self.socket.seems_closed()
     }
 
+    /// Costs nothing, and misses a close in a connection's first 50 ms.
+    pub fn is_known_gone(&self) -> bool {
+        self.socket.is_registered() && self.seems_gone()
+    }
+
     /// The exact test, for a mutating request.
     pub fn is_gone(&self) -> bool {
         self.socket.is_closed()
@@ -87,11 +95,6 @@ impl Client {
 
     pub fn owe_a_response(&self) {
         self.is_owed_a_response.store(true, Relaxed);
-    }
-
-    /// A pipe into this client's socket, if the response that it is being sent may go through one.
-    pub fn pipe(&self, charges: [Charge; 2]) -> Option<Arc<Pipe>> {
-        self.splicer.open(charges)
     }
 
     pub(super) fn memory(&self) -> usize {

@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::client::Client;
 use super::http1_io::{Exchange, Http1Io, Timeouts};
+use super::rarely::rarely;
 use super::request_body::RequestBody;
 use super::service::{GRACE, LARGEST_HEAD, Server};
 use crate::body::{Body, Ending, Response};
@@ -48,7 +49,7 @@ pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unp
         .max_header_size(LARGEST_HEAD)
         .serve_connection(TokioIo::new(io), service);
 
-    let (mut drain, mut closed) = (pin!(client.drain.notified()), pin!(abandoned(client)));
+    let (mut drain, mut closed) = (pin!(rarely(client.drain.notified())), pin!(rarely(abandoned(client))));
     // However it ends, a response that was begun must not look complete.
     let reset = scopeguard::guard((), |()| {
         if exchange.is_open() {
@@ -58,11 +59,11 @@ pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unp
     let mut is_draining = false;
     let outcome = loop {
         tokio::select! {
-            biased;
-            outcome = &mut connection => break outcome,
-            () = &mut drain, if !is_draining => is_draining = true,
-            () = &mut closed => return,
-        }
+                            biased;
+                            outcome = &mut connection => break outcome,
+        () = &mut drain, if !is_draining => is_draining = true,
+                            () = &mut closed => return,
+                        }
         Pin::new(&mut connection).graceful_shutdown();
     };
 
@@ -110,14 +111,14 @@ async fn respond(
     client: &Arc<Client>,
     exchange: &Arc<Exchange>,
 ) -> Result<http::Response<Body>, Infallible> {
-    client.splicer.allow(false);
+    client.takes_bulk.store(false, Relaxed);
     let is_get = request.method() == Method::GET;
     let is_last = request.headers().get(CONNECTION).is_some_and(|value| lists(value.as_bytes(), "close"));
     if !is_last {
         // It will have to wait for its next request anyway.
         let _ = client.socket.register();
     }
-    let is_withheld = request.headers().contains_key(EXPECT);
+    let is_withheld = !request.body().is_end_stream() && request.headers().contains_key(EXPECT);
     let responding = server.call(request.map(|body| request_body(server, body, is_withheld, exchange)), client);
     let mut response = *responding.await;
 
@@ -128,7 +129,7 @@ async fn respond(
     // The response to a mutating request is worth a careful close, even if only a stray line end could follow.
     exchange.needs_lingering.store(is_body_unread || is_last && !is_get, Relaxed);
     if response.body().as_full().is_none() {
-        client.splicer.allow(client.scheme == Scheme::Http && !response.headers().contains_key(CONTENT_ENCODING));
+        client.takes_bulk.store(!response.headers().contains_key(CONTENT_ENCODING), Relaxed);
         let exchange = exchange.clone();
         return Ok(response.map(|body| body.on_end(move |_| exchange.end())));
     }

@@ -1,6 +1,7 @@
 //! Listening, the IO threads, and the life of a client's connection.
 
 mod accept;
+mod bulk;
 mod client;
 mod connections;
 mod heartbeat;
@@ -8,12 +9,14 @@ mod http1;
 mod http1_io;
 mod http2;
 mod listen;
+mod rarely;
 mod request_body;
 mod service;
 mod socket;
 mod splice;
 mod threads;
 
+pub use bulk::Bulk;
 #[cfg(test)]
 pub use client::test_client;
 pub use client::{Client, memory_of};
@@ -21,5 +24,5 @@ pub use connections::Connections;
 pub use heartbeat::Heartbeat;
 pub use listen::{Listener, bind};
 pub use service::Server;
-pub use splice::Pipe;
+
 pub use threads::IoThreads;

@@ -24,6 +24,10 @@ mod platform {
     pub use nix::libc::{MSG_MORE, POLLRDHUP};
     /// Wakes for a close, but not for ordinary data.
     pub const CLOSE_INTEREST: super::Interest = super::Interest::PRIORITY;
+
+    pub fn cap_unsent(socket: &socket2::Socket, bytes: usize) -> std::io::Result<()> {
+        socket.set_tcp_notsent_lowat(bytes as u32)
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -31,6 +35,10 @@ mod platform {
     pub use nix::libc::POLLHUP as POLLRDHUP;
     pub const MSG_MORE: i32 = 0;
     pub const CLOSE_INTEREST: super::Interest = super::Interest::READABLE;
+
+    pub fn cap_unsent(_: &socket2::Socket, _: usize) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(super) struct Socket {
@@ -50,6 +58,10 @@ impl Socket {
         self.registered.get_or_init(register).as_ref().ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
+    pub fn is_registered(&self) -> bool {
+        self.registered.get().is_some()
+    }
+
     fn with<T>(&self, call: impl FnOnce(&socket2::Socket) -> io::Result<T>) -> io::Result<T> {
         match &*self.unregistered.lock() {
             Some(socket) => call(socket),
@@ -59,7 +71,7 @@ impl Socket {
 
     /// The outcome of a system call on a socket that is not registered, unless it would block.
     fn try_unregistered<T>(&self, call: impl FnOnce(&socket2::Socket) -> io::Result<T>) -> Option<io::Result<T>> {
-        self.registered.get().is_none().then(|| self.with(call)).filter(|outcome| !would_block(outcome))
+        (!self.is_registered()).then(|| self.with(call)).filter(|outcome| !would_block(outcome))
     }
 
     pub fn poll_send(
@@ -83,6 +95,11 @@ impl Socket {
     /// What is written from now on is followed by the close, so both can leave in one packet.
     pub fn cork(&self) {
         self.is_corked.store(true, Relaxed);
+    }
+
+    /// How much the kernel takes from us beyond what the client has room for.
+    pub fn cap_unsent(&self, bytes: usize) {
+        let _ = self.with(|socket| platform::cap_unsent(socket, bytes));
     }
 
     /// Makes the close a reset, which no client takes for the end of a body, and frees unsent data.
@@ -115,7 +132,7 @@ impl Socket {
     /// Ends when the client closes. One that is done within 50 ms is never registered for this.
     pub async fn closed(&self) {
         const PAUSE: Duration = Duration::from_millis(50);
-        if self.registered.get().is_none() {
+        if !self.is_registered() {
             sleep(PAUSE).await;
         }
         let Ok(stream) = self.register() else { return };

@@ -17,35 +17,27 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::listen::UNSENT_IN_KERNEL;
 use super::socket::Socket;
 use crate::budget::Charge;
 
 /// Never read or written, so it takes no memory.
 static PLACEHOLDERS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; Pipe::SIZE]);
 
-/// A connection's pipe. `None` while a body's frames could go anywhere but straight to the socket.
+/// The pipe of the response that a connection is sending.
 #[derive(Default)]
-pub(super) struct Splicer(Mutex<Option<Weak<Pipe>>>);
+pub(super) struct Splicer(Mutex<Weak<Pipe>>);
 
 impl Splicer {
-    pub fn allow(&self, is_allowed: bool) {
-        *self.0.lock() = is_allowed.then(Weak::new);
-    }
-
-    pub fn open(&self, charges: [Charge; 2]) -> Option<Arc<Pipe>> {
-        let mut current = self.0.lock();
-        // After one failure the rest of this response is copied.
-        let (from, into) = current.take().and_then(|_| system::pipe().ok())?;
+    pub fn open(&self, descriptors: Charge) -> Option<Arc<Pipe>> {
+        let (from, into) = system::pipe().ok()?;
         let pipe = Arc::new(Pipe {
             from,
             into,
             is_filled: false.into(),
-            is_at_tail: false.into(),
             on_empty: AtomicWaker::new(),
-            _charges: charges,
+            _descriptors: descriptors,
         });
-        *current = Some(Arc::downgrade(&pipe));
+        *self.0.lock() = Arc::downgrade(&pipe);
         Some(pipe)
     }
 }
@@ -54,15 +46,12 @@ pub struct Pipe {
     from: OwnedFd,
     into: OwnedFd,
     is_filled: AtomicBool,
-    is_at_tail: AtomicBool,
     on_empty: AtomicWaker,
-    _charges: [Charge; 2],
+    _descriptors: Charge,
 }
 
 impl Pipe {
     const SIZE: usize = 1024 * 1024;
-    /// With the two sockets' buffers, which are not capped meanwhile: that would double the CPU.
-    pub const MEMORY: usize = 8 * Self::SIZE;
 
     /// Ready once the client has taken what the pipe held.
     pub fn poll_empty(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -71,10 +60,7 @@ impl Pipe {
     }
 
     /// Fills the empty pipe, and gives the placeholder for what it holds. That is empty at the socket's end.
-    pub fn poll_fill(self: &Arc<Self>, cx: &mut Context<'_>, socket: &TcpStream, left: u64) -> Poll<io::Result<Bytes>> {
-        // The tail is written under the usual cap, so the pipe stays charged until the kernel holds little.
-        self.is_at_tail.store(left <= UNSENT_IN_KERNEL as u64, Relaxed);
-        let most = if self.is_at_tail.load(Relaxed) { left } else { left - UNSENT_IN_KERNEL as u64 };
+    pub fn poll_fill(self: &Arc<Self>, cx: &mut Context<'_>, socket: &TcpStream, most: u64) -> Poll<io::Result<Bytes>> {
         loop {
             ready!(socket.poll_read_ready(cx))?;
             match socket
@@ -125,12 +111,8 @@ impl AsyncWrite for SplicedSocket<'_> {
     ) -> Poll<io::Result<usize>> {
         match bufs.iter().position(|buf| PLACEHOLDERS.as_ptr_range().contains(&buf.as_ptr())) {
             Some(0) => {
-                let pipe = self.1.0.lock().as_ref().and_then(Weak::upgrade).ok_or(ErrorKind::BrokenPipe)?;
-                let cap = if pipe.is_at_tail.load(Relaxed) { UNSENT_IN_KERNEL } else { 4 * Pipe::SIZE };
-                self.0.poll_send(cx, |socket| {
-                    system::cap_unsent(socket, cap)?;
-                    system::splice(&pipe.from, socket, bufs[0].len())
-                })
+                let pipe = self.1.0.lock().upgrade().ok_or(ErrorKind::BrokenPipe)?;
+                self.0.poll_send(cx, |socket| system::splice(&pipe.from, socket, bufs[0].len()))
             }
             first => Pin::new(&mut self.0).poll_write_vectored(cx, &bufs[..first.unwrap_or(bufs.len())]),
         }
@@ -158,10 +140,6 @@ mod system {
         Ok((from, into))
     }
 
-    pub fn cap_unsent(socket: &socket2::Socket, bytes: usize) -> io::Result<()> {
-        socket.set_tcp_notsent_lowat(bytes as u32)
-    }
-
     pub fn splice(from: impl AsFd, into: impl AsFd, most: usize) -> io::Result<usize> {
         Ok(fcntl::splice(from, None, into, None, most, SpliceFFlags::SPLICE_F_NONBLOCK)?)
     }
@@ -173,10 +151,6 @@ mod system {
 
     pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
         Err(ErrorKind::Unsupported.into())
-    }
-
-    pub fn cap_unsent(_: &socket2::Socket, _: usize) -> io::Result<()> {
-        Ok(())
     }
 
     pub fn splice(_: impl AsFd, _: impl AsFd, _: usize) -> io::Result<usize> {

@@ -1,8 +1,8 @@
 //! What the upstream layers know about a request.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,8 +12,9 @@ use crate::body::Request;
 use crate::budget::{Payer, Priority};
 use crate::config::Limits;
 use crate::flink::{Class, Classification, Operation};
+use crate::http1;
 use crate::layer::extension;
-use crate::pool::Lane;
+use crate::pool::{Lane, Lease, Replica};
 use crate::registry::Cluster;
 use crate::router::Prefix;
 use crate::server::Client;
@@ -30,6 +31,8 @@ pub struct Call {
     pub payer: Arc<Payer>,
     /// Kept only if someone reads them.
     pub timings: Option<Box<Mutex<Timings>>>,
+    /// Set by `admit`.
+    pub(super) lease: OnceLock<Arc<Lease>>,
     is_sent: AtomicBool,
 }
 
@@ -53,11 +56,43 @@ impl Call {
         payer: Arc<Payer>,
     ) -> Self {
         let (operation, jar) = (classification.operation, classification.jar.clone());
-        Self { cluster, operation, jar, prefix, caller, payer, timings: None, is_sent: false.into() }
+        Self {
+            cluster,
+            operation,
+            jar,
+            prefix,
+            caller,
+            payer,
+            timings: None,
+            lease: OnceLock::new(),
+            is_sent: false.into(),
+        }
     }
 
     pub(super) fn of(request: &Request) -> &Arc<Self> {
         extension(request)
+    }
+
+    pub(super) fn lease(&self) -> &Arc<Lease> {
+        self.lease.get().expect("`admit` comes earlier in the list")
+    }
+
+    /// The path and query for the cluster, in parts: the client's byte for byte, with the route's prefix exchanged.
+    pub(super) fn target<'a>(&'a self, request: &'a Request) -> [&'a str; 3] {
+        let whole = request.uri().path_and_query().map_or("", |whole| whole.as_str());
+        let rest = whole.get(self.prefix.length()..).unwrap_or_default();
+        [&self.cluster.spec.destination.prefix, if rest.starts_with('/') { "" } else { "/" }, rest]
+    }
+
+    /// The same, joined and without the query.
+    pub(super) fn path(&self, request: &Request) -> String {
+        self.target(request).concat().split('?').next().unwrap_or_default().into()
+    }
+
+    /// The request's head as this replica gets it, and then `body`.
+    pub(super) fn encode(&self, request: &Request, replica: &Replica, body: &[u8]) -> Vec<u8> {
+        let [prefix, slash, rest] = self.target(request);
+        http1::encode_head(request, &[&replica.base_path, prefix, slash, rest], &replica.host_header, body)
     }
 
     /// True from just before the first byte goes out.
@@ -94,7 +129,7 @@ impl Call {
     /// Asked after a wait, so that a request that nobody wants any more is not sent.
     pub(super) fn is_abandoned(&self) -> bool {
         self.client()
-            .is_some_and(|client| if self.operation.is_harmless() { client.seems_gone() } else { client.is_gone() })
+            .is_some_and(|client| if self.operation.is_harmless() { client.is_known_gone() } else { client.is_gone() })
     }
 
     /// Whether it may have a large body, and may run for minutes.

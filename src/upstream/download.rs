@@ -4,20 +4,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use http_body::{Frame, SizeHint};
 use tokio_util::io::poll_read_buf;
 
 use super::call::Call;
-use crate::budget::Resource;
+
 use crate::failure::{Failure, MaybeSent};
 use crate::http1::{Framing, ResponseHead, Step};
-use crate::pool::{Connection, Lease};
-use crate::server::{Client, Pipe};
+use crate::pool::Connection;
+use crate::server::Bulk;
 use crate::timer::Timer;
 
-/// Below this, setting up a pipe costs more than copying.
-const WORTH_SPLICING: u64 = 512 * 1024;
+/// A longer rest could grow the kernel's buffer beyond what a stream is charged.
+const FITS_THE_CHARGE: u64 = 512 * 1024;
 /// Large enough that a log costs few system calls, small enough to stay in the CPU's cache.
 const LARGEST_READ: u64 = 128 * 1024;
 
@@ -27,26 +27,19 @@ const REVOKED: MaybeSent =
     MaybeSent::Broken("its response was read too slowly, and another request needed the connection");
 
 pub(super) struct Download {
-    /// It has the connection. `None` at the end.
-    lease: Option<Arc<Lease>>,
+    /// Its lease has the connection.
     call: Arc<Call>,
     framing: Framing,
     is_keep_alive: bool,
     buffer: BytesMut,
-    pipe: Option<Arc<Pipe>>,
+    bulk: Option<Bulk>,
     silence: Timer,
 }
 
 impl Download {
-    pub fn new(lease: Arc<Lease>, call: Arc<Call>, head: &ResponseHead, start: &[u8]) -> Self {
-        let (lease, framing, is_keep_alive) = (Some(lease), head.framing, head.is_keep_alive);
-        Self { lease, call, framing, is_keep_alive, buffer: start.into(), pipe: None, silence: Timer::default() }
-    }
-
-    /// The quick way for a large response, if there is plenty of memory for it.
-    fn open_pipe(Call { payer, .. }: &Call, client: &Client, left: u64) -> Option<Arc<Pipe>> {
-        let memory = payer.charge_if_plenty(Resource::Memory, left.min(Pipe::MEMORY as u64) as usize)?;
-        client.pipe([memory, payer.charge_if_plenty(Resource::Sockets, 2)?])
+    pub fn new(call: Arc<Call>, head: &ResponseHead, start: &[u8]) -> Self {
+        let (framing, is_keep_alive) = (head.framing, head.is_keep_alive);
+        Self { call, framing, is_keep_alive, buffer: start.into(), bulk: None, silence: Timer::default() }
     }
 
     fn poll_data(&mut self, connection: &mut Connection, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
@@ -56,21 +49,25 @@ impl Download {
                 Step::End => return Poll::Ready(Ok(None)),
                 Step::NeedsMore => {}
             }
-            if let (Framing::Length(left), Some(socket)) = (&mut self.framing, connection.plain_socket()) {
-                if self.pipe.is_none() && *left >= WORTH_SPLICING {
-                    self.pipe = self.call.client().and_then(|client| Self::open_pipe(&self.call, client, *left));
+            let mut most = u64::MAX;
+            if let Framing::Length(left) = &mut self.framing {
+                let socket = connection.plain_socket();
+                if let (None, Some(client)) = (&self.bulk, self.call.client()) {
+                    self.bulk = Bulk::begin(client, &self.call.payer, *left, socket.is_some());
                 }
-                if let Some(pipe) = &self.pipe {
-                    let data = ready!(pipe.poll_fill(cx, socket, *left))?;
+                most = self.bulk.as_mut().map_or(most, |bulk| bulk.next_piece(*left));
+                if let (Some(Bulk { pipe: Some(pipe), .. }), Some(socket)) = (&self.bulk, socket) {
+                    let data = ready!(pipe.poll_fill(cx, socket, most))?;
                     *left -= data.len() as u64;
                     return Poll::Ready(if data.is_empty() { Err(MaybeSent::CUT_OFF.into()) } else { Ok(Some(data)) });
                 }
             }
-            if self.pipe.is_none() && !matches!(self.framing, Framing::Length(..WORTH_SPLICING)) {
+            if self.bulk.is_none() && !matches!(self.framing, Framing::Length(..FITS_THE_CHARGE)) {
                 connection.cap_receive_buffer();
             }
             let wanted = match self.framing {
-                Framing::Length(left @ ..READ_AT_ONCE) => left,
+                // A read that leaves room shows that the socket is empty, which saves the pool asking.
+                Framing::Length(left @ ..READ_AT_ONCE) => left + 1,
                 Framing::Length(_) => LARGEST_READ,
                 _ => LARGEST_READ / 4,
             };
@@ -78,7 +75,8 @@ impl Download {
             if (self.buffer.capacity() - self.buffer.len()) < wanted.div_ceil(4) as usize {
                 self.buffer.reserve(wanted as usize);
             }
-            match ready!(poll_read_buf(Pin::new(&mut connection.transport), cx, &mut self.buffer))? {
+            let mut room = (&mut self.buffer).limit(most.try_into().unwrap_or(usize::MAX));
+            match ready!(poll_read_buf(Pin::new(&mut connection.transport), cx, &mut room))? {
                 0 if self.framing == Framing::UntilClose => self.framing = Framing::Length(0),
                 0 => return Poll::Ready(Err(MaybeSent::CUT_OFF.into())),
                 _ => self.silence.stop(),
@@ -93,19 +91,26 @@ impl http_body::Body for Download {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let this = self.get_mut();
-        if let Some(pipe) = &this.pipe {
+        if let Some(Bulk { pipe: Some(pipe), .. }) = &this.bulk {
             ready!(pipe.poll_empty(cx));
         }
-        let Some(lease) = this.lease.clone() else { return Poll::Ready(None) };
+        if this.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let lease = this.call.lease().clone();
         let Poll::Ready(data) = lease.poll_stream(cx, |connection, cx| this.poll_data(connection, cx)) else {
             ready!(this.silence.poll_expired(cx, this.call.limits().read_timeout.0));
             return Poll::Ready(Some(Err(MaybeSent::TimedOut.into())));
         };
         this.silence.stop();
-        let data = data.ok_or(REVOKED)??;
+        let mut data = data.ok_or(REVOKED)??;
         // The connection is free before the client has the last byte, unless there was more on it than the response.
-        if this.lease.take_if(|_| this.framing == Framing::Length(0)).is_some() {
+        if this.is_end_stream() {
             lease.end_stream(this.is_keep_alive && this.buffer.is_empty());
+            lease.release();
+            if let Some(bulk) = this.bulk.take() {
+                data = data.map(|data| bulk.end_with(data));
+            }
         }
         Poll::Ready(data.map(Frame::data).map(Ok))
     }

@@ -15,6 +15,7 @@ use crate::flink::Operation;
 use crate::flink::wire::JarList;
 use crate::layer::{Middleware, Next};
 use crate::pool::Replica;
+use crate::router::Prefix;
 
 /// Flink opens every jar to list it.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -63,8 +64,8 @@ async fn holder_of(jar: &str, call: &Call, next: &impl Next<Failure>) -> Result<
 /// `None` if it does not say.
 async fn has(replica: &Arc<Replica>, jar: &str, call: &Call, next: &impl Next<Failure>) -> Option<bool> {
     let (cluster, caller) = (call.cluster.clone(), Caller::Gateway { timeout: TIMEOUT });
-    let call = Arc::new(Call::new(cluster, &Operation::ListJars.into(), call.prefix, caller, call.payer.clone()));
-    let request = http::Request::get(format!("{}/jars", call.cluster.spec.destination.prefix));
+    let call = Arc::new(Call::new(cluster, &Operation::ListJars.into(), Prefix::OwnOrigin, caller, call.payer.clone()));
+    let request = http::Request::get("/jars");
     let mut request = request.extension(call.clone()).extension(Only(replica.clone())).body(Body::default()).ok()?;
     let response = match next.run(&mut request).await {
         // It takes no requests while it is a standby.

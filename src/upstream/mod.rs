@@ -8,6 +8,7 @@ mod client;
 mod download;
 mod fetch;
 mod find_jar;
+mod headers;
 mod hop;
 mod pick_replica;
 mod read_head;

@@ -9,8 +9,8 @@ use super::retry::MayGoBetter;
 use super::timings::Phase;
 use crate::body::{Request, Response};
 use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::layer::{Middleware, Next, extension};
-use crate::pool::{Lease, Replica};
+use crate::layer::{Middleware, Next};
+use crate::pool::Replica;
 
 /// The extension of a request that only this replica can serve.
 #[derive(Clone)]
@@ -23,13 +23,16 @@ impl Middleware for PickReplica {
     type Error = Failure;
 
     async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
-        let (replica, is_reused) = connect(request).await?;
-        if let Some(timings) = &Call::of(request).timings {
+        let call = Call::of(request);
+        let (replica, is_reused) = connect(request, call).await?;
+        if let Some(timings) = &call.timings {
             timings.lock().address = Some(replica.address);
         }
         let outcome = next.run(request).await;
         match &outcome {
-            Ok(response) => note_response(response, Call::of(request), &replica),
+            // To a client's request a 500 is often the client's mistake; to the gateway's own it is not.
+            Ok(response) if response.status().is_server_error() && Call::of(request).client().is_some() => {}
+            Ok(response) => replica.set_down(response.status().is_server_error()),
             Err(failure) if note_failure(*failure, Call::of(request), &replica, is_reused) => {
                 request.extensions_mut().insert(MayGoBetter);
             }
@@ -40,8 +43,8 @@ impl Middleware for PickReplica {
 }
 
 /// Also says whether the connection has carried a request before.
-async fn connect(request: &Request) -> Result<(Arc<Replica>, bool), Failure> {
-    let (call, lease) = (Call::of(request), extension::<Arc<Lease>>(request));
+async fn connect(request: &Request, call: &Call) -> Result<(Arc<Replica>, bool), Failure> {
+    let lease = call.lease();
     let (backend, limit) = (&call.cluster.backend, call.limits().connect_timeout.0);
     let only = request.extensions().get().map(|Only(replica)| replica.clone());
     call.enter(Some(Phase::Connecting));
@@ -74,14 +77,6 @@ async fn connect(request: &Request) -> Result<(Arc<Replica>, bool), Failure> {
     let replica = connection.replica.clone();
     lease.put(connection);
     Ok((replica, false))
-}
-
-fn note_response(response: &Response, call: &Call, replica: &Replica) {
-    // To a client's request a 500 is often the client's mistake; to the gateway's own it is not.
-    let has_failed = response.status().is_server_error();
-    if !has_failed || call.client().is_none() {
-        replica.set_down(has_failed);
-    }
 }
 
 /// Gives whether another connection may do better.

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use tokio::io::{AsyncRead, ReadBuf};
 
+use super::headers::goes_to_client;
 use crate::failure::{Failure, MaybeSent};
 use crate::http1::{Malformed, ResponseHead};
 
@@ -33,7 +34,7 @@ pub(super) async fn read_head(transport: &mut (impl AsyncRead + Unpin), is_head:
             return Err(MaybeSent::CUT_OFF.into());
         }
         let mut bytes = Bytes::from(buffer);
-        while let Some(head) = ResponseHead::take(&mut bytes, is_head)? {
+        while let Some(head) = ResponseHead::take(&mut bytes, is_head, goes_to_client)? {
             match head.status {
                 StatusCode::SWITCHING_PROTOCOLS => return Err(Malformed.into()),
                 interim if interim.is_informational() => {}

@@ -13,10 +13,10 @@ use crate::router::{Prefix, up_to_root};
 
 /// A standby, such as YARN's ResourceManager, has not acted on the request, and says to repeat it on another host.
 /// Kept on the cluster's route, that would be a redirect to itself.
-pub(super) fn is_from_a_standby(head: &ResponseHead, target: &Uri) -> bool {
+pub(super) fn is_from_a_standby(head: &ResponseHead, path: impl Fn() -> String) -> bool {
     let location = || Uri::try_from(head.headers.get(LOCATION)?.as_bytes()).ok();
     head.status == StatusCode::TEMPORARY_REDIRECT
-        && location().is_some_and(|to| to.host().is_some() && to.path() == target.path())
+        && location().is_some_and(|to| to.host().is_some() && to.path() == path())
 }
 
 /// `None` if the location is not a web address at all.

@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use http::header::{CONNECTION, LOCATION, VIA};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::call::Call;
+use super::headers::goes_to_cluster;
 use super::redirect;
 use super::timings::Phase;
 use crate::body::{Request, Response};
@@ -38,21 +39,21 @@ impl Middleware for Rewrite {
 
     async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
         let call = Call::of(request).clone();
-        let depth = rewrite_request(request, &call)?;
+        rewrite_request(request, &call)?;
         call.enter(Some(Phase::Queued));
         let outcome = next.run(request).await;
         call.enter(None);
         let mut response = outcome?;
-        rewrite_response(&mut response, request.uri(), depth, &call)?;
+        rewrite_response(&mut response, request, &call)?;
         Ok(response)
     }
 }
 
-/// Gives the number of slashes in the client's path.
-fn rewrite_request(request: &mut Request, call: &Call) -> Result<usize, ClientError> {
-    let (spec, depth) = (&call.cluster.spec, depth_of(request.uri().path()));
-    if call.prefix.length() > 0 || !spec.destination.prefix.is_empty() {
-        *request.uri_mut() = exchange_prefix(request.uri(), call.prefix.length(), &spec.destination.prefix)?;
+fn rewrite_request(request: &mut Request, call: &Call) -> Result<(), ClientError> {
+    let spec = &call.cluster.spec;
+    // What sits behind a prefix is another proxy, which may resolve `..` into a neighbour's prefix.
+    if !spec.destination.prefix.is_empty() && has_dot_segment(request.uri().path()) {
+        return Err(ClientError::DotSegment);
     }
     let headers = request.headers_mut();
     let hop: Vec<_> = headers.get_all(CONNECTION).iter().filter(|value| *value != "close").cloned().collect();
@@ -62,67 +63,20 @@ fn rewrite_request(request: &mut Request, call: &Call) -> Result<usize, ClientEr
     });
     headers.append(VIA, MARK_HEADER.clone());
 
-    match http1::head_size(request, call.cluster.longest_host) {
+    match http1::head_size(request, &call.target(request), call.cluster.longest_host) {
         (line, _) if line > LONGEST_LINE => Err(ClientError::UriTooLong),
         (_, head) if head > LARGEST_HEAD => Err(ClientError::HeadTooLargeForFlink),
-        _ => Ok(depth),
+        _ => Ok(()),
     }
 }
 
-/// The path and query byte for byte, with the route's prefix exchanged for the cluster's.
-fn exchange_prefix(uri: &Uri, route_prefix: usize, cluster_prefix: &str) -> Result<Uri, ClientError> {
-    // What sits behind a prefix is another proxy, which may resolve `..` into a neighbour's prefix.
-    if !cluster_prefix.is_empty() && has_dot_segment(uri.path()) {
-        return Err(ClientError::DotSegment);
-    }
-    let rest =
-        uri.path_and_query().and_then(|whole| whole.as_str().get(route_prefix..)).ok_or(ClientError::Malformed)?;
-    let target = [cluster_prefix, if rest.starts_with('/') { "" } else { "/" }, rest].concat();
-    target.try_into().map_err(|_| ClientError::UriTooLong)
-}
-
-fn rewrite_response(response: &mut Response, target: &Uri, depth: usize, call: &Call) -> Result<(), Failure> {
+fn rewrite_response(response: &mut Response, request: &Request, call: &Call) -> Result<(), Failure> {
     let headers = response.headers_mut();
-    let mut location = None;
-    headers.retain(|name, value| {
-        if name == LOCATION {
-            location.get_or_insert_with(|| value.clone());
-        }
-        goes_to_client(name)
-    });
     headers.insert(CLUSTER, call.cluster.name_header.clone());
-    if let Some(location) = location {
-        let location = redirect::keep_on_route(&location, target.path(), &call.cluster.spec, call.prefix, depth)?;
+    if let Some(location) = headers.remove(LOCATION) {
+        let (path, depth) = (call.path(request), depth_of(request.uri().path()));
+        let location = redirect::keep_on_route(&location, &path, &call.cluster.spec, call.prefix, depth)?;
         headers.extend(location.map(|location| (LOCATION, location)));
     }
     Ok(())
-}
-
-/// Those that Flink reads, and those that trace a request. Any other may hold a credential.
-fn goes_to_cluster(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "content-type" | "content-encoding" | "if-modified-since" | "via" | "x-request-id" | "traceparent"
-    )
-}
-
-/// Flink lets every site read its API. The others would act on the gateway's origin, beyond this cluster.
-fn goes_to_client(name: &HeaderName) -> bool {
-    let name = name.as_str();
-    !name.starts_with("access-control-")
-        && !matches!(
-            name,
-            "location"
-                | "set-cookie"
-                | "refresh"
-                | "link"
-                | "alt-svc"
-                | "clear-site-data"
-                | "service-worker-allowed"
-                | "speculation-rules"
-                | "strict-transport-security"
-                | "www-authenticate"
-                | "nel"
-                | "report-to"
-        )
 }

@@ -65,7 +65,7 @@ impl Middleware for ShareReads {
 fn key_of(request: &Request) -> Option<Bytes> {
     let call = Call::of(request);
     let (Caller::Client { name, .. }, true) = (&call.caller, call.operation.is_harmless()) else { return None };
-    let target = request.uri().path_and_query()?.as_str();
+    let [_, _, target] = call.target(request);
     let headers = request.headers().iter().filter(|(name, _)| !matches!(name.as_str(), "x-request-id" | "traceparent"));
     let parts =
         [call.cluster.spec.name.as_str(), name, request.method().as_str(), target].map(str::as_bytes).into_iter();

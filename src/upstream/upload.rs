@@ -1,7 +1,7 @@
 //! Sends a request whose body streams from its client.
 
 use std::pin::pin;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use http::Method;
@@ -14,9 +14,8 @@ use super::call::Call;
 use super::read_head::{Start, read_head};
 use crate::body::Request;
 use crate::failure::{ClientError, Failure, MaybeSent};
-use crate::http1::{self, ResponseHead};
-use crate::layer::extension;
-use crate::pool::{Connection, Lease};
+use crate::http1::ResponseHead;
+use crate::pool::Connection;
 
 /// Flink's client sends chunks of 8 KiB, and a write for each would double the CPU.
 const GATHERED: usize = 128 * 1024;
@@ -47,12 +46,12 @@ impl Schedule {
 /// A slow upload gives way to a caller who holds fewer connections; Flink does nothing with part of a body.
 pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -> Result<Start, Failure> {
     const LAST_WORDS: Duration = Duration::from_secs(1);
-    let (call, lease) = (Call::of(request).clone(), extension::<Arc<Lease>>(request).clone());
+    let call = Call::of(request).clone();
     let (mut from, mut to) = tokio::io::split(&mut connection.transport);
     let (silence, is_chunked) = (call.limits().read_timeout.0, request.body().size_hint().exact().is_none());
     let mut response = pin!(read_head(&mut from, request.method() == Method::HEAD));
     let sending = async {
-        write(&mut to, &http1::encode_head(request, &connection.replica.host_header, b""), silence).await?;
+        write(&mut to, &call.encode(request, &connection.replica, b""), silence).await?;
         let (mut schedule, mut gathered) = (Schedule::default(), Vec::new());
         loop {
             let frame = tokio::select! {
@@ -62,7 +61,7 @@ pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -
                     write(&mut to, &std::mem::take(&mut gathered), silence).await?;
                     continue;
                 }
-                () = schedule.fall_behind() => if lease.is_wanted() { return Err(ClientError::SlowUpload.into()) } else { continue },
+                () = schedule.fall_behind() => if call.lease().is_wanted() { return Err(ClientError::SlowUpload.into()) } else { continue },
             };
             // A job must not start for a client that gave up while its bytes sat in a buffer.
             if call.client().is_some_and(|client| client.seems_gone()) {

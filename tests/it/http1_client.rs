@@ -19,7 +19,7 @@ fn reading(status: http::StatusCode, headers: &http::HeaderMap, body: &[u8]) -> 
 /// The connection closes after `wire`.
 fn ours(wire: &[u8], is_head: bool) -> Option<Reading> {
     let mut bytes = Bytes::copy_from_slice(wire);
-    let mut heads = std::iter::from_fn(|| ResponseHead::take(&mut bytes, is_head).ok()?);
+    let mut heads = std::iter::from_fn(|| ResponseHead::take(&mut bytes, is_head, |_| true).ok()?);
     let mut head = heads.find(|head| !head.status.is_informational())?;
     let (mut buffer, mut body) = (BytesMut::from(bytes), Vec::new());
     loop {

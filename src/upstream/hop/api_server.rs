@@ -1,6 +1,5 @@
 //! A request through the API server's proxy for a pod, with what that proxy changes undone.
-
-use std::sync::Arc;
+//! The proxy's path is the replica's `base_path`.
 
 use http::header::{CACHE_CONTROL, LOCATION};
 use http::{Method, StatusCode};
@@ -12,8 +11,7 @@ use crate::body::{Body, Request, Response, buffered, is_html};
 use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
 use crate::flink::has_dot_segment;
 use crate::kubernetes::ApiServer;
-use crate::layer::{Next, extension};
-use crate::pool::Lease;
+use crate::layer::Next;
 use crate::upstream::buffer_response::SMALL_RESPONSE;
 use crate::upstream::call::Call;
 
@@ -27,11 +25,12 @@ pub(super) async fn send(
     next: &impl Next<Failure>,
 ) -> Result<Response, Failure> {
     let call = Call::of(request).clone();
+    let path = call.path(request);
     let is_an_escape = |rest: &str| rest.get(..2).is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()));
-    if !request.uri().path().split('%').skip(1).all(is_an_escape) {
+    if !path.split('%').skip(1).all(is_an_escape) {
         return Err(ClientError::Malformed.into());
     }
-    if would_be_cleaned(request.uri().path()) {
+    if would_be_cleaned(&path) {
         return Err(ClientError::DotSegment.into());
     }
     // Go sends a GET again after a connection breaks, unless it has a body. Flink's client sends this one too.
@@ -41,16 +40,11 @@ pub(super) async fn send(
         *request.body_mut() = Body::full("{}");
     }
     request.headers_mut().extend(server.credentials().await.map_err(|_| NO_LOGIN)?);
-    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
-    let target = [server.url.path().trim_end_matches('/'), pod, target].concat();
-    let for_flink = std::mem::replace(request.uri_mut(), target.try_into().map_err(|_| ClientError::UriTooLong)?);
-    let outcome = next.run(request).await;
-    *request.uri_mut() = for_flink;
-    match if_flinks(outcome?, &call).await? {
+    match if_flinks(next.run(request).await?, &call).await? {
         Ok(response) => restore(response, pod, &call).await,
         Err((StatusCode::UNAUTHORIZED, body)) if message_in(&body).is_some() => {
             // It may be the connection's certificate that has expired.
-            drop(extension::<Arc<Lease>>(request).take());
+            drop(call.lease().take());
             server.renew();
             Err(NO_LOGIN.into())
         }

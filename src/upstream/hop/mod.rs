@@ -6,8 +6,6 @@
 mod api_server;
 mod site;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::StatusCode;
 
@@ -18,8 +16,8 @@ use super::call::Call;
 use crate::body::{Request, Response, buffered};
 use crate::failure::{Failure, MaybeSent};
 use crate::flink::wire::error_text;
-use crate::layer::{Middleware, Next, extension};
-use crate::pool::{Lease, Via};
+use crate::layer::{Middleware, Next};
+use crate::pool::Via;
 
 #[derive(Clone)]
 pub(super) struct Hop;
@@ -38,7 +36,7 @@ impl Middleware for Hop {
 async fn hop(request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
     const MESH: MaybeSent =
         MaybeSent::Broken("a proxy on the way to its Service gave an error of its own; see the mesh's log");
-    let replica = extension::<Arc<Lease>>(request).replica();
+    let replica = Call::of(request).lease().replica();
     match replica.as_ref().map(|replica| &replica.origin.via) {
         Some(Via::ApiServer(server, pod)) => api_server::send(server, pod, request, next).await,
         Some(Via::Site(authorization)) => site::send(authorization.as_ref(), request, next).await,

@@ -98,7 +98,7 @@ pub fn read_response(wire: &[u8], piece: usize) -> Option<(u16, Vec<u8>)> {
     let mut head = loop {
         buffer.extend_from_slice(pieces.next()?);
         let mut bytes = buffer.freeze();
-        let head = ResponseHead::take(&mut bytes, false).ok()?;
+        let head = ResponseHead::take(&mut bytes, false, |_| true).ok()?;
         buffer = bytes.into();
         if let Some(head) = head {
             break head;
