@@ -24,6 +24,12 @@ impl Timer {
         sleep.as_mut().poll(cx)
     }
 
+    /// Stops the timer when it ends. If it is dropped, the timer runs on.
+    pub async fn expired(&mut self, limit: Duration) {
+        poll_fn(|cx| self.poll_expired(cx, limit)).await;
+        self.stop();
+    }
+
     /// `None` if `work` takes longer than `limit`.
     pub async fn limit<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         self.stop();

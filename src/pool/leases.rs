@@ -335,7 +335,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.release();
+        if self.state.get_mut().lane.is_some() {
+            self.release();
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use http::Method;
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::call::Call;
 use super::read_head::{Start, read_head};
@@ -16,29 +16,35 @@ use crate::body::Request;
 use crate::failure::{ClientError, Failure, MaybeSent};
 use crate::http1::ResponseHead;
 use crate::pool::Connection;
+use crate::timer::Timer;
 
 /// Flink's client sends chunks of 8 KiB, and a write for each would double the CPU.
 const GATHERED: usize = 128 * 1024;
-const GATHERED_FOR: Duration = Duration::from_millis(1);
+const GATHERED_FOR: Duration = Duration::from_millis(2);
 
 /// When an upload counts as slow: after 2 s, and a second more for each MiB that it has sent.
-struct Schedule(Instant);
-
-impl Default for Schedule {
-    fn default() -> Self {
-        Self(Instant::now() + Duration::from_secs(2))
-    }
+struct Schedule {
+    due: Instant,
+    check: Timer,
 }
 
 impl Schedule {
+    fn new() -> Self {
+        Self { due: Instant::now() + Duration::from_secs(2), check: Timer::default() }
+    }
+
     fn earn(&mut self, bytes: usize) {
-        self.0 += Duration::from_secs_f64(bytes as f64 / f64::from(1 << 20));
+        self.due += Duration::from_secs_f64(bytes as f64 / f64::from(1 << 20));
     }
 
     /// Ends once a second for as long as the upload is slow.
     async fn fall_behind(&mut self) {
-        sleep_until(self.0).await;
-        self.0 = Instant::now() + Duration::from_secs(1);
+        loop {
+            self.check.expired(Duration::from_secs(1)).await;
+            if Instant::now() >= self.due {
+                return self.due = Instant::now();
+            }
+        }
     }
 }
 
@@ -48,25 +54,21 @@ pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -
     const LAST_WORDS: Duration = Duration::from_secs(1);
     let call = Call::of(request).clone();
     let (mut from, mut to) = tokio::io::split(&mut connection.transport);
-    let (silence, is_chunked) = (call.limits().read_timeout.0, request.body().size_hint().exact().is_none());
+    let is_chunked = request.body().size_hint().exact().is_none();
     let mut response = pin!(read_head(&mut from, request.method() == Method::HEAD));
     let sending = async {
-        write(&mut to, &call.encode(request, &connection.replica, b""), silence).await?;
-        let (mut schedule, mut gathered) = (Schedule::default(), Vec::new());
+        write(&mut to, &call.encode(request, &connection.replica, b""), &call).await?;
+        let (mut schedule, mut gathered, mut gathering) = (Schedule::new(), Vec::new(), Timer::default());
         loop {
             let frame = tokio::select! {
                 biased;
                 frame = request.body_mut().frame() => frame.transpose()?,
-                () = sleep(GATHERED_FOR), if !gathered.is_empty() => {
-                    write(&mut to, &std::mem::take(&mut gathered), silence).await?;
+                () = gathering.expired(GATHERED_FOR), if !gathered.is_empty() => {
+                    write(&mut to, &std::mem::take(&mut gathered), &call).await?;
                     continue;
                 }
                 () = schedule.fall_behind() => if call.lease().is_wanted() { return Err(ClientError::SlowUpload.into()) } else { continue },
             };
-            // A job must not start for a client that gave up while its bytes sat in a buffer.
-            if call.client().is_some_and(|client| client.seems_gone()) {
-                return Err(ClientError::Left.into());
-            }
             let Some(frame) = frame else { break };
             let data = frame.into_data().unwrap_or_default();
             schedule.earn(data.len());
@@ -76,20 +78,21 @@ pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -
                     .iter()
                     .for_each(|part| gathered.extend_from_slice(part));
             } else if gathered.is_empty() && data.len() >= GATHERED / 4 {
-                write(&mut to, &data, silence).await?;
+                write(&mut to, &data, &call).await?;
             } else {
                 gathered.extend_from_slice(&data);
             }
             if is_last {
-                return write(&mut to, &gathered, silence).await;
+                return write(&mut to, &gathered, &call).await;
             }
             if gathered.len() >= GATHERED {
-                write(&mut to, &gathered, silence).await?;
+                write(&mut to, &gathered, &call).await?;
                 gathered.clear();
+                gathering.stop();
             }
         }
         gathered.extend_from_slice(b"0\r\n\r\n");
-        write(&mut to, &gathered, silence).await
+        write(&mut to, &gathered, &call).await
     };
     let early = tokio::select! {
         biased;
@@ -104,7 +107,12 @@ pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -
     early.map(|(head, start)| (ResponseHead { is_keep_alive: false, ..head }, start))
 }
 
-async fn write(to: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], silence: Duration) -> Result<(), Failure> {
+async fn write(to: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], call: &Call) -> Result<(), Failure> {
+    // A job must not start for a client that gave up while its bytes sat in a buffer.
+    if !bytes.is_empty() && call.client().is_some_and(|client| client.seems_gone()) {
+        return Err(ClientError::Left.into());
+    }
+    let silence = call.limits().read_timeout.0;
     while !bytes.is_empty() {
         if timeout(silence, to.write_buf(&mut bytes)).await?? == 0 {
             return Err(MaybeSent::CUT_OFF.into());
