@@ -134,10 +134,10 @@ impl Cluster {
     }
 }
 
-/// The cluster `a`, with default settings and no address.
+/// The cluster `a`, with the file's defaults and no address.
 #[cfg(test)]
-pub fn test_cluster() -> Arc<Cluster> {
-    let settings = Effective::inherited(&crate::config::Config::default(), None);
+pub fn test_cluster_with(config: &crate::config::Config) -> Arc<Cluster> {
+    let settings = Effective::inherited(config, None);
     let spec = Spec {
         name: "a".parse().unwrap(),
         settings,

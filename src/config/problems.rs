@@ -8,7 +8,7 @@ pub(super) type Key = Vec<String>;
 
 const SYNTAX: &str = "not valid YAML";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Problems {
     file: Option<PathBuf>,
     pub(super) text: String,
@@ -30,15 +30,7 @@ struct Problem {
 
 impl Problems {
     pub(super) fn new(file: Option<PathBuf>) -> Self {
-        Self {
-            file,
-            text: String::new(),
-            lines: HashMap::new(),
-            found: vec![],
-            lockouts: vec![],
-            warnings: vec![],
-            explained: vec![],
-        }
+        Self { file, ..Self::default() }
     }
 
     pub fn add(&mut self, key: &[&str], message: impl fmt::Display) {

@@ -44,3 +44,20 @@ fn authorize(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<(), Reje
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, verdict};
+
+    #[tokio::test]
+    async fn the_operation_counts_and_not_the_method() {
+        let (setting, job) = (Setting::new(json!({"auth": {"anonymous": "viewer"}})), "ab".repeat(16));
+        for (rest, expected) in [("", "passed"), ("/yarn-cancel", "forbidden")] {
+            let request = setting.request(&format!("GET /jobs/{job}{rest}"), &[]);
+            assert_eq!(verdict(Authorize(setting.snapshot), request).await, expected);
+        }
+    }
+}

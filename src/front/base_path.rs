@@ -38,3 +38,23 @@ fn cut(url: &PublicUrl, request: &mut Request) -> Option<Response> {
     *request.uri_mut() = parts.try_into().ok()?;
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, through};
+
+    #[tokio::test]
+    async fn only_whole_segments_are_cut_off() {
+        let setting = Setting::new(json!({"public_url": "https://tools.test/flink"}));
+        for (asked, status, left) in
+            [("/flink/jobs?a", 200, "/jobs?a"), ("/flinky/jobs", 200, "/flinky/jobs"), ("/flink", 302, "/flink")]
+        {
+            let mut request = setting.request(&format!("GET {asked}"), &[]);
+            let response = through(BasePath(setting.snapshot), &mut request).await.unwrap();
+            assert_eq!((response.status().as_u16(), request.uri().to_string()), (status, left.into()));
+        }
+    }
+}

@@ -142,3 +142,24 @@ impl Isolation {
         response
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, verdict};
+
+    #[tokio::test]
+    async fn another_sites_page_may_only_read() {
+        let setting = Setting::new(json!({}));
+        for (line, site, expected) in [
+            ("GET /jobs", "cross-site", "passed"),
+            ("POST /jobs", "same-site", "cross-site"),
+            ("POST /jobs", "same-origin", "passed"),
+        ] {
+            let request = setting.request(line, &[("sec-fetch-site", site)]);
+            assert_eq!(verdict(BrowserGuard(setting.snapshot), request).await, expected, "{line} {site}");
+        }
+    }
+}

@@ -33,3 +33,22 @@ fn compress(mut response: Response, record: &Record) -> Response {
     gzip::label(response.headers_mut());
     map_body(response, |body| gzip::stream(body).on_end(|_| drop(charge)))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, through};
+
+    #[tokio::test]
+    async fn only_a_read_that_asks_is_compressed() {
+        for (line, accepted, expected) in
+            [("GET /jobs", "gzip", true), ("GET /jobs", "br", false), ("POST /jobs", "gzip", false)]
+        {
+            let mut request = Setting::new(json!({})).request(line, &[("accept-encoding", accepted)]);
+            let response = through(Compress, &mut request).await.unwrap();
+            assert_eq!(response.headers().contains_key("content-encoding"), expected, "{line} {accepted}");
+        }
+    }
+}

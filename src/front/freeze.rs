@@ -38,3 +38,22 @@ async fn check(request: &mut Request, call: &Call) -> Result<(), Rejection> {
     );
     Err(Rejection::new(403, "frozen", text))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, verdict};
+
+    #[tokio::test]
+    async fn a_savepoint_passes_only_if_it_surely_leaves_the_job_running() {
+        let setting = Setting::new(json!({"defaults": {"frozen": "maintenance"}}));
+        for (body, expected) in
+            [("{}", "passed"), (r#"{"cancel-job":true}"#, "frozen"), (r#"{"cancel-job":"true"}"#, "frozen")]
+        {
+            let request = setting.request(&format!("POST /jobs/{}/savepoints", "ab".repeat(16)), &[]);
+            assert_eq!(verdict(Freeze, request.map(|_| crate::body::Body::full(body))).await, expected, "{body}");
+        }
+    }
+}

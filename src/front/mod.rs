@@ -21,6 +21,8 @@ mod require_audit;
 mod route;
 mod savepoint;
 mod state;
+#[cfg(test)]
+mod testing;
 mod track_changes;
 mod ui_bar;
 mod ui_files;
@@ -36,7 +38,7 @@ pub fn stack(gateway: &'static Gateway, upstream: impl Next<Failure> + 'static) 
     let Gateway { snapshot, fleet, budget, .. } = gateway;
     let list = ServiceBuilder::new()
         .layer(Around(observe::Observe(gateway)))
-        .layer(Around(request_id::RequestId(snapshot)))
+        .layer(Around(request_id::RequestId))
         .layer(Around(base_path::BasePath(snapshot)))
         .layer(Around(compress::Compress))
         .layer(Around(render_errors::RenderErrors(snapshot)))
@@ -51,7 +53,7 @@ pub fn stack(gateway: &'static Gateway, upstream: impl Next<Failure> + 'static) 
         .layer(Around(freeze::Freeze))
         .layer(Around(ui_bar::UiBar(snapshot)))
         .layer(Around(ui_files::UiFiles::new(budget)))
-        .layer(Around(require_audit::RequireAudit(snapshot)))
+        .layer(Around(require_audit::RequireAudit))
         .layer(Around(track_changes::TrackChanges(fleet)))
         .service(dispatch::Dispatch { gateway, upstream });
     erase(leak(list))

@@ -9,7 +9,7 @@ use crate::api::OwnRoute;
 use crate::auth::{Cookies, Identity};
 use crate::body::Request;
 use crate::budget::Payer;
-use crate::config::Role;
+use crate::config::{Log, Role};
 use crate::flink::{Classification, Subject};
 use crate::layer::extension;
 use crate::registry::Cluster;
@@ -22,6 +22,8 @@ use crate::upstream::Call;
 pub struct Record {
     /// The caller's, also behind a trusted proxy.
     pub address: IpAddr,
+    /// As it was set when the request came.
+    pub log: Log,
     /// Whether a log line or a span will say where its time went.
     pub is_timed: bool,
     pub request_id: Option<HeaderValue>,
@@ -57,9 +59,9 @@ pub enum Target {
 }
 
 impl Record {
-    pub fn new(address: IpAddr, is_timed: bool) -> Self {
+    pub fn new(address: IpAddr, log: Log, is_timed: bool) -> Self {
         let (request_id, route, identity, has_session, cookies, payer, located, call) = Default::default();
-        Self { address, is_timed, request_id, route, identity, has_session, cookies, payer, located, call }
+        Self { address, log, is_timed, request_id, route, identity, has_session, cookies, payer, located, call }
     }
 
     pub fn keep(&mut self, cookies: Cookies) {

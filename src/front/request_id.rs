@@ -1,10 +1,8 @@
 //! Gives a request an `x-request-id`, which the cluster, the client and the log all see.
 
-use arc_swap::ArcSwap;
 use http::{HeaderName, HeaderValue};
 
 use super::record::Record;
-use super::state::Snapshot;
 use crate::body::{Request, Response};
 use crate::layer::{Middleware, Next};
 use crate::rejection::Rejection;
@@ -12,13 +10,13 @@ use crate::rejection::Rejection;
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 #[derive(Clone)]
-pub(super) struct RequestId(pub &'static ArcSwap<Snapshot>);
+pub(super) struct RequestId;
 
 impl Middleware for RequestId {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let log = self.0.load().log;
+        let log = Record::of(request).log;
         let id = log.request_ids.unwrap_or(log.access).then(|| {
             let made = || format!("{:032x}", fastrand::u128(..)).try_into().expect("hex digits are a valid header");
             let id = request.headers().get(REQUEST_ID).filter(|id| is_plain(id)).cloned().unwrap_or_else(made);
@@ -35,4 +33,23 @@ impl Middleware for RequestId {
 
 fn is_plain(id: &HeaderValue) -> bool {
     (1..=128).contains(&id.len()) && id.as_bytes().iter().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, through};
+
+    #[tokio::test]
+    async fn a_plain_id_is_kept_and_any_other_replaced() {
+        let setting = Setting::new(json!({"log": {"request_ids": true}}));
+        for (given, is_kept) in [("req-7", true), ("a b", false), ("", false)] {
+            let mut request = setting.request("GET /overview", &[("x-request-id", given)]);
+            let response = through(RequestId, &mut request).await.unwrap();
+            let id = &response.headers()[REQUEST_ID];
+            assert_eq!((id == given, is_plain(id), &request.headers()[REQUEST_ID]), (is_kept, true, id));
+        }
+    }
 }

@@ -73,3 +73,20 @@ fn route(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<Route, Rejec
     };
     Ok(Route { target, prefix, classification })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::front::testing::{Setting, verdict};
+
+    #[tokio::test]
+    async fn a_request_that_could_be_read_in_two_ways_is_refused() {
+        let (setting, host) = (Setting::new(json!({})), ("host", "localhost"));
+        let verdict = |headers| verdict(FindRoute(setting.snapshot), setting.request("GET /overview", headers));
+        let (one, two, coded) = ([host], [host, host], [host, ("transfer-encoding", "gzip, chunked")]);
+        assert_eq!(verdict(&one).await, "passed");
+        assert_eq!([verdict(&[]).await, verdict(&two).await, verdict(&coded).await], ["bad-request"; 3]);
+    }
+}

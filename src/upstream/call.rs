@@ -166,7 +166,7 @@ impl Call {
 /// A request as the front hands it on, for the tests of single layers.
 #[cfg(test)]
 pub(super) fn test_request(operation: Operation, body: crate::body::Body) -> Request {
-    let cluster = crate::registry::test_cluster();
+    let cluster = crate::registry::test_cluster_with(&Default::default());
     let caller = Caller::Client { name: "anonymous".into(), connection: crate::server::test_client(1) };
     let budget = crate::layer::leak(crate::budget::Budget::new(crate::budget::Plan::new(1 << 30, 1024, 100)));
     let payer = budget.own_work(Arc::default(), Priority::Ordinary);

@@ -361,3 +361,32 @@ fn a_certificate_stops_working_on_an_open_connection_once_its_ca_is_taken_away_w
         cancel().refusal(401, "bad-credentials");
     }
 }
+
+#[test]
+fn a_large_response_arrives_whole_and_stays_charged_while_the_kernel_holds_much_of_it() {
+    let log: String = (0..750_000).map(|line| format!("{line:07}\n")).collect();
+    let (sent, ca) = (log.clone(), Pair::root("ca"));
+    let flink = Flink::start(move |_, peer| peer.respond(200, &[], &sent));
+    let gateway = serving(&flink, &ca, "listen: '127.0.0.1:0'", "");
+    let addresses = gateway.addresses("listening");
+    let (mut plain, mut secure) = (gateway.connect(), connect(addresses[1], &ca, None, &TLS13, &[]));
+    for socket in [plain.0.get_ref(), &secure.0.get_ref().sock] {
+        socket2::SockRef::from(socket).set_recv_buffer_size(128 << 10).unwrap();
+    }
+    let asked = request("GET /clusters/a/jobmanager/log", &[], "");
+    let read_slowly = |mut from: &mut dyn io::BufRead| {
+        Message::read_head(&mut from).unwrap();
+        let mut read = vec![0; log.len()];
+        for (number, piece) in read.chunks_mut(200_000).enumerate() {
+            from.read_exact(piece).unwrap();
+            let left = log.len() - (number + 1) * 200_000;
+            assert!(left < 1 << 20 || gateway.metric("budget_used{resource=\"memory\"}") > 4e6, "{left} bytes left");
+        }
+        assert!(read == log.as_bytes());
+        gateway.wait_for_metric("budget_used{resource=\"memory\"}", 0);
+    };
+    plain.write(&asked).unwrap();
+    read_slowly(&mut plain.0);
+    secure.write(&asked).unwrap();
+    read_slowly(&mut secure.0);
+}

@@ -52,12 +52,10 @@ fn begin(gateway: &Gateway, request: &mut Request) -> Observation {
     let snapshot = gateway.snapshot.load();
     let span = gateway.spans.as_ref().map(|spans| spans.begin(request.headers_mut()).into());
     let is_explained = snapshot.log.access || span.is_some();
-    let record = Record::new(client_address(request, &snapshot.router.trusted_proxies), is_explained);
+    let record = Record::new(client_address(request, &snapshot.router.trusted_proxies), snapshot.log, is_explained);
     request.extensions_mut().insert(record);
     let line = || RequestLine { method: request.method().clone(), path: request.uri().path().into() };
     Observation {
-        is_audited: snapshot.log.audit,
-        is_logged: snapshot.log.access,
         span,
         peer: extension::<Arc<Client>>(request).peer,
         line: is_explained.then(|| line().into()),
@@ -104,10 +102,10 @@ fn report(metrics: &Metrics, mut seen: Observation, record: &Record) {
     if let Some(Reason(reason)) = seen.reason {
         metrics.rejections.with_label_values(&[reason]).inc();
     }
-    if seen.is_audited {
+    if record.log.audit {
         lines::audit(&outcome);
     }
-    if seen.is_logged {
+    if record.log.access {
         lines::access(&outcome, span.as_deref());
     }
     if let Some(span) = span {

@@ -23,8 +23,6 @@ pub(super) struct RequestLine {
 
 /// What `observe` itself sees of a request.
 pub(super) struct Observation {
-    pub is_audited: bool,
-    pub is_logged: bool,
     pub span: Option<Box<Span>>,
     pub peer: SocketAddr,
     /// Only for the access log and the trace.
