@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from rig.report import BenchError
 
 SOURCES = {
+    "chromedriver": "apt-get install chromium-driver",
+    "chromium": "apt-get install chromium",
+    "curl": "apt-get install curl",
     "etcd": "apt-get install etcd-server",
     "haproxy": "apt-get install haproxy",
     "helm": "scripts/e2e --setup",

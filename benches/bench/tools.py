@@ -1,0 +1,185 @@
+"""How long people wait with their own tools before a real JobManager: directly, through nginx and through the gateway.
+
+The tools are curl, the flink CLI, the operator's REST client and Chromium. Everything shares all cores, and each proxy
+has one worker. A cell is the median of rounds, with the proxy's CPU in brackets.
+"""
+
+import argparse
+import random
+import shutil
+import statistics
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from harness import flink
+from harness.http import Client
+from harness.processes import Process, accepts, free_port, wait_until
+from harness.processes import run as execute
+
+from rig import chromium, cores, gateway, proxies, replies, report, templates, usage
+from rig.options import positive, some_of
+from rig.rounds import interleave
+from rig.usage import MIB
+
+TOOLS = ["curl", "cli", "operator", "browser"]
+NAME = "orders.prod"
+VERSION = flink.VERSIONS[0]
+LOG_MIB, JAR_MIB, CALLS = 50, 60, 21
+
+
+@dataclass(frozen=True)
+class Way:
+    url: str
+    pids: tuple[int, ...] = ()
+    takes_the_operator: bool = True
+
+
+Task = Callable[[Way], float]
+"""Gives the seconds that its user waited."""
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tools", type=some_of(TOOLS), default=",".join(TOOLS), help="which to time")
+    parser.add_argument("--rounds", type=positive, default=5, help="interleaved rounds, after one to warm up")
+
+
+def needs(options: argparse.Namespace) -> list[str]:
+    return ["curl", "java", "javac", "nginx", "openssl", *["chromium", "chromedriver"] * ("browser" in options.tools)]
+
+
+def run(options: argparse.Namespace, folder: Path) -> None:
+    report.progress(f"starting Flink {VERSION}, which is fetched on first use")
+    with cores.pinned(*cores.GRANTED), ExitStack() as stack:
+        cluster = stack.enter_context(flink.Cluster(VERSION, folder / "flink", slots=1))
+        (cluster.folder / "large.log").write_bytes(replies.log(LOG_MIB * MIB))
+        ways, jar = stack.enter_context(ways_to(cluster, folder)), padded_jar(folder)
+        plain = {name: way for name, way in ways.items() if way.url.startswith("http:")}
+        by_host = {name: way for name, way in plain.items() if way.takes_the_operator}
+        tasks: list[tuple[str, Task, dict[str, Way]]] = []
+        if "curl" in options.tools:
+            fetch = partial(curl, folder)
+            tasks += [
+                ("curl, the overview", partial(fetch, "/overview", []), ways),
+                (f"curl, a log of {LOG_MIB} MiB", partial(fetch, "/jobmanager/logs/large.log", []), ways),
+                ("The same, --compressed", partial(fetch, "/jobmanager/logs/large.log", ["--compressed"]), ways),
+                (f"curl, a jar of {JAR_MIB} MiB", partial(fetch, "/jars/upload", ["-F", f"jarfile=@{jar}"]), ways),
+            ]
+        if "cli" in options.tools:
+            tasks += [("flink list", cli_list, plain), ("flink run, with that jar", partial(cli_run, cluster, jar), plain)]
+        if "operator" in options.tools:
+            tasks += [
+                (f"Operator's client, {CALLS} reads", partial(operator, ["overview"] * CALLS), by_host),
+                ("Operator's client, that jar", partial(operator, [f"upload={jar}"]), by_host),
+            ]
+        if "browser" in options.tools:
+            driver = stack.enter_context(chromium.driver(folder))
+            used = stack.enter_context(chromium.browser(driver))
+            tasks += [
+                ("Flink's UI, first load", partial(first_load, driver), plain),
+                ("Flink's UI, second load", lambda way: chromium.open_ui(used, f"{way.url}/"), plain),
+            ]
+        rows = []
+        for title, task, its_ways in tasks:
+            report.progress(title)
+            cells = compare(task, its_ways, cluster, options.rounds)
+            rows.append([title, *(cells.get(name, "") for name in ways)])
+    report.table(f"Milliseconds waited (and of the proxy's CPU), with Flink {VERSION}", ["Task", *ways], rows)
+
+
+def compare(task: Task, ways: dict[str, Way], cluster: flink.Cluster, rounds: int) -> dict[str, str]:
+    def turn(way: Way) -> tuple[float, float]:
+        before = sum(map(usage.cpu_seconds, way.pids))
+        waited = task(way)
+        cpu = sum(map(usage.cpu_seconds, way.pids)) - before
+        for jar in cluster.api.get("/jars").ok()["files"]:
+            cluster.api.request("DELETE", f"/jars/{jar['id']}").ok()
+        return waited * 1000, cpu * 1000
+
+    def cell(name: str, turns: list[tuple[float, float]]) -> str:
+        waited, cpu = map(statistics.median, zip(*turns[1:], strict=True))
+        return f"{waited:,.{int(waited < 20)}f}" + f" ({cpu:.1f})" * bool(ways[name].pids)
+
+    results = interleave({name: partial(turn, way) for name, way in ways.items()}, rounds + 1)
+    return {name: cell(name, turns) for name, turns in results.items()}
+
+
+@contextmanager
+def ways_to(cluster: flink.Cluster, folder: Path) -> Iterator[dict[str, Way]]:
+    credentials = proxies.make_credentials(folder)
+    port, tls_port, own_tls_port = free_port(), free_port(), free_port()
+    settings = templates.render(
+        "before-flink.conf", folder, port=port, tls_port=tls_port, origin_port=cluster.port, **vars(credentials)
+    )
+    config = {"io_threads": 1, "clusters": {NAME: {"url": cluster.url}}}
+    tls = {"listen": f"127.0.0.1:{own_tls_port}", "cert_file": credentials.cert, "key_file": credentials.key}
+    launch = partial(gateway.launch, folder, on=cores.GRANTED)
+    with (
+        Process(["nginx", "-c", settings], folder / "nginx.log") as nginx,
+        launch({**config, "tls": tls}) as usual,
+        launch({**config, "log": {"access": True}}) as logged,
+        launch({"io_threads": 1, "sites": {"eu": {"url": usual.wait_ready().url}}}) as hub,
+    ):
+        nginx.wait_until(lambda: accepts("127.0.0.1", tls_port), "nginx")
+        wait_until(lambda: hub.wait_ready().cluster(f"{NAME}.eu").get("/overview").status == 200, "the hub's list")
+        pid = usual.process.pid
+        yield {
+            "Direct": Way(cluster.url),
+            "nginx": Way(f"http://127.0.0.1:{port}", (nginx.pid,)),
+            "Gateway": Way(usual.cluster(NAME).base, (pid,)),
+            "Access log on": Way(logged.wait_ready().cluster(NAME).base, (logged.process.pid,)),
+            "Hub and site": Way(hub.cluster(f"{NAME}.eu").base, (hub.process.pid, pid), takes_the_operator=False),
+            "nginx, HTTP/2": Way(f"https://127.0.0.1:{tls_port}", (nginx.pid,)),
+            "Gateway, HTTP/2": Way(f"https://127.0.0.1:{own_tls_port}/clusters/{NAME}", (pid,)),
+        }
+
+
+def padded_jar(folder: Path) -> Path:
+    jar = Path(shutil.copy(flink.job_jar(VERSION), folder / "large.jar"))
+    with zipfile.ZipFile(jar, "a") as archive:
+        archive.writestr("padding", random.Random(0).randbytes(JAR_MIB * MIB))
+    return jar
+
+
+def curl(folder: Path, path: str, flags: list[str], way: Way) -> float:
+    command = ["curl", "--silent", "--show-error", "--fail", "--cacert", str(folder / "tls.crt"), "--output", "/dev/null"]
+    seconds, version = execute([*command, "--write-out", "%{time_total} %{http_version}", *flags, way.url + path]).stdout.split()
+    if (version == "2") != way.url.startswith("https:"):
+        raise report.BenchError(f"curl spoke HTTP/{version} to {way.url}")
+    return float(seconds)
+
+
+def cli(*arguments: str | Path) -> float:
+    began = time.monotonic()
+    flink.cli(VERSION, *arguments)
+    return time.monotonic() - began
+
+
+def cli_list(way: Way) -> float:
+    return cli("list", "-m", way.url)
+
+
+def cli_run(cluster: flink.Cluster, jar: Path, way: Way) -> float:
+    seconds = cli("run", "--detached", "-m", way.url, jar, "timed")
+    (job,) = (job for job, state in flink.job_states(cluster.api).items() if state != "CANCELED")
+    flink.cancel_job(cluster.api, job)
+    return seconds
+
+
+def operator(calls: list[str], way: Way) -> float:
+    """Leaves out a first call, which loads the client's classes."""
+    host, port = NAME.replace(".", "-rest."), urlsplit(way.url).port or 80
+    _, *outcomes = flink.operator_calls(VERSION, host, port, ["overview", *calls], resolve_to="127.0.0.1")
+    if failed := [outcome.message for outcome in outcomes if outcome.error]:
+        raise report.BenchError(f"the operator's client failed on {way.url}: {failed[0]}")
+    return sum(outcome.seconds for outcome in outcomes)
+
+
+def first_load(driver: Client, way: Way) -> float:
+    with chromium.browser(driver) as browser:
+        return chromium.open_ui(browser, f"{way.url}/")
