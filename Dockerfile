@@ -2,6 +2,7 @@ FROM rust:1.95-bookworm AS dependencies
 WORKDIR /src
 # jemalloc fixes the largest page size when it is built, and some Arm kernels use 64 KiB.
 ENV AARCH64_UNKNOWN_LINUX_GNU_JEMALLOC_SYS_WITH_LG_PAGE=16
+RUN command -v llvm-profdata || rustup component add llvm-tools
 # An empty program stands in for ours, so that this layer depends on the two manifests alone.
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' > src/main.rs \
@@ -11,12 +12,16 @@ RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' > src/main.rs \
 
 FROM dependencies AS build
 COPY . .
-RUN cargo build --release --locked
+# false builds in half the time, and the program then needs more CPU for small requests.
+ARG PROFILE_GUIDED=true
+RUN if [ "$PROFILE_GUIDED" = false ]; then cargo build --release --locked; else scripts/build-optimized; fi
 # The C library comes from the system that the binary was linked on. Each Debian package that gives a file also gives
 # its licence, and its version where vulnerability scanners look for it.
 RUN set -eu; \
     install -D -t /image/usr/local/bin target/release/flink-rest-gateway; \
     install -D -m 644 -t /image/usr/share/doc/flink-rest-gateway LICENSE; \
+    (cd "$CARGO_HOME"/registry/src/*/ && find . -type f -iregex '.*/\(licen[cs]e\|copying\|notice\)[^/]*' ! -name '*.rs' \
+        | sort | xargs -d '\n' tail -v -n +1) | gzip > /image/usr/share/doc/flink-rest-gateway/THIRD-PARTY.gz; \
     cp --parents --dereference -t /image /etc/ssl/certs/ca-certificates.crt /etc/os-release /etc/debian_version \
         $(ldd target/release/flink-rest-gateway | grep -o '/[^ ]*'); \
     mkdir -p /image/var/lib/dpkg/status.d; \

@@ -53,8 +53,9 @@ jobs:
             --label "org.opencontainers.image.version=$VERSION" .
           docker run --name built --read-only --cap-drop ALL "$image" --version
           docker cp built:/usr/local/bin/flink-rest-gateway .
+          docker cp built:/usr/share/doc/flink-rest-gateway/THIRD-PARTY.gz .
           mkdir out
-          tar -czf "out/flink-rest-gateway-$VERSION-linux-$ARCH.tar.gz" flink-rest-gateway LICENSE
+          tar -czf "out/flink-rest-gateway-$VERSION-linux-$ARCH.tar.gz" flink-rest-gateway LICENSE THIRD-PARTY.gz
           docker save --output "out/$ARCH.image" "$image"
       - uses: actions/upload-artifact@v4
         with:

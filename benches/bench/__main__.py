@@ -1,5 +1,5 @@
 """Measures the gateway, and prints Markdown tables. FLINK_GATEWAY_BIN names a binary to use instead
-of a release build of this checkout."""
+of this checkout's build by scripts/build-optimized."""
 
 import argparse
 import os
@@ -14,11 +14,12 @@ from types import ModuleType
 from harness import gateway
 from harness.processes import HarnessError
 
-from bench import abuse, discovery, fleet, guest, hub, isolation, jobmanager, memory, operator, proxy
+from bench import abuse, discovery, fleet, guest, hub, isolation, jobmanager, memory, operator, proxy, tools
 from rig import cores, network, programs, report
 
 BENCHMARKS: list[ModuleType] = [
     proxy,
+    tools,
     discovery,
     fleet,
     hub,
@@ -52,7 +53,7 @@ def main() -> None:
         raise report.BenchError("two cores are needed: one to measure on, one to make load")
     programs.require_all(options.benchmark.needs(options))
 
-    binary = gateway.binary(release=True)
+    binary = gateway.binary(optimized=True)
     # Without this the harness would make and run a debug build.
     os.environ["FLINK_GATEWAY_BIN"] = str(binary)
     if getattr(options.benchmark, "OWN_NETWORK", False):

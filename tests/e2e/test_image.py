@@ -1,5 +1,6 @@
 """The Dockerfile's image, and the chart's pod running it under a real kubelet in front of real Flink."""
 
+import gzip
 import http.client
 import os
 import secrets
@@ -58,6 +59,8 @@ def test_the_image_is_small_and_holds_one_program_with_roots_and_licence(built):
     with image.files(built) as root:
         files = {str(file.relative_to(root)): file.stat().st_size for file in root.rglob("*") if file.is_file()}
         assert (root / f"usr/share/doc/{NAME}/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+        notices = gzip.decompress((root / f"usr/share/doc/{NAME}/THIRD-PARTY.gz").read_bytes()).decode(errors="replace")
+        assert all(part in notices for part in ("==> ./hyper-", "==> ./aws-lc-sys-", "/jemalloc/COPYING"))
         assert (root / "etc/ssl/certs/ca-certificates.crt").read_text().count("BEGIN CERTIFICATE") > 100
 
     assert sum(files.values()) < 30_000_000
@@ -76,7 +79,7 @@ def test_a_source_change_compiles_no_dependency(built, tmp_path):
     (main.parent / "lib.rs").touch()
     os.utime(main, (0, 0))
 
-    log = image.build(tmp_path, "localhost/changed")
+    log = image.build(tmp_path, "localhost/changed", "--build-arg=PROFILE_GUIDED=false")
 
     assert [line.split()[1] for line in log.splitlines() if line.strip().startswith("Compiling")] == [NAME]
     with image.files("localhost/changed") as root:

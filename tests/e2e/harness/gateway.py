@@ -16,14 +16,19 @@ from .processes import HarnessError, Process, free_port, require
 
 
 @functools.cache
-def binary(release: bool = False) -> Path:
+def binary(optimized: bool = False) -> Path:
     """$FLINK_GATEWAY_BIN, or else what cargo builds from this checkout."""
     if given := os.environ.get("FLINK_GATEWAY_BIN"):
         if not os.access(given, os.X_OK):
             raise HarnessError(f"FLINK_GATEWAY_BIN names {given}, which is not an executable file")
         return Path(given).resolve()
+    if optimized:
+        build = subprocess.run([ROOT / "scripts/build-optimized"], stdout=subprocess.PIPE, text=True)
+        if build.returncode != 0:
+            raise HarnessError("scripts/build-optimized failed")
+        return Path(build.stdout.strip())
     command = [require("cargo", "Rust (rustup.rs)"), "build", "--locked", "--message-format=json-render-diagnostics"]
-    build = subprocess.run(command + ["--release"] * release, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    build = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     if build.returncode != 0:
         raise HarnessError("`cargo build` failed")
     artifacts = map(json.loads, build.stdout.splitlines())

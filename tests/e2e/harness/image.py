@@ -1,6 +1,6 @@
 """Builds the Dockerfile with Buildah, without pulling an image. Layers are kept in .cache/image.
 
-`python -m harness.image` makes the base image and fetches the crates. Nothing else downloads anything.
+`python -m harness.image` makes the base image, and fetches llvm-profdata and the crates. Nothing else downloads anything.
 """
 
 from __future__ import annotations
@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import CACHE, ROOT
+from . import CACHE, ROOT, llvm
 from .processes import require, run
 
 DOCKERFILE = ROOT / "Dockerfile"
 STORE = CACHE.resolve() / "image"
-RUST = "/usr/local/rust"
+RUST, LLVM = "/usr/local/rust", "/usr/local/llvm"
+PACKAGES = "ca-certificates,curl,gcc,libc6-dev,make,openssl,python3"
 
 
 def buildah(*arguments: str | Path, check: bool = True) -> str:
@@ -35,42 +36,42 @@ def _rustc(*arguments: str) -> str:
 
 
 def make_base() -> None:
-    """Stands in for the Dockerfile's `rust:VERSION-SUITE`: that Debian release with a C compiler and make.
+    """Stands in for the Dockerfile's `rust:VERSION-SUITE`: that Debian release with what the build uses of it.
 
-    `build` mounts this machine's Rust and crates into it.
+    `build` mounts this machine's Rust, llvm-profdata and crates into it.
     """
     name, suite = re.findall(r"^FROM (rust:\S+-(\w+))", DOCKERFILE.read_text(), re.MULTILINE)[0]
-    name, compiler = f"docker.io/library/{name}", _rustc("--version")
+    name, compiler = f"docker.io/library/{name}", f"{_rustc('--version')} {PACKAGES}"
     if buildah("inspect", "--type=image", "--format={{.OCIv1.Config.Labels.rustc}}", name, check=False) == compiler:
         return
     print(f"Making a stand-in for {name} in .cache/image", flush=True)
     with tempfile.TemporaryDirectory() as scratch, _container("scratch") as container:
-        packages = "--include=ca-certificates,gcc,libc6-dev,make"
         mmdebstrap = require("mmdebstrap", "Debian's mmdebstrap")
-        run([mmdebstrap, "--variant=essential", packages, suite, f"{scratch}/root.tar"], timeout=1800)
+        run([mmdebstrap, "--variant=essential", f"--include={PACKAGES}", suite, f"{scratch}/root.tar"], timeout=1800)
         buildah("add", container, f"{scratch}/root.tar", "/")
-        variables = [f"PATH={RUST}/bin:/usr/sbin:/usr/bin", "CARGO_HOME=/usr/local/cargo", "CARGO_NET_OFFLINE=true"]
+        path = f"{RUST}/bin:/usr/sbin:/usr/bin:{LLVM}/bin"
+        variables = [f"PATH={path}", "CARGO_HOME=/usr/local/cargo", "CARGO_NET_OFFLINE=true"]
         buildah("config", f"--label=rustc={compiler}", *(f"--env={variable}" for variable in variables), container)
         buildah("commit", container, name)
 
 
-def build(context: Path, tag: str, stage: str | None = None) -> str:
+def build(context: Path, tag: str, *options: str) -> str:
     """Builds the repository's Dockerfile over `context`, and returns the log."""
     registry = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "registry")
-    volumes = [f"{_rustc('--print=sysroot')}:{RUST}"]
+    volumes = [f"{_rustc('--print=sysroot')}:{RUST}", f"{llvm.PREFIX}:{LLVM}"]
     volumes += [f"{registry / part}:/usr/local/cargo/registry/{part}" for part in ("index", "cache")]
     command = [*_buildah(), "build", "--layers", "--pull-never", "--isolation=chroot", f"--file={DOCKERFILE}"]
     command += [f"--volume={volume}:ro" for volume in volumes]
     # Buildah's own defaults may be more than this process is allowed to grant.
     command += ["--ulimit=nofile=4096", "--ulimit=nproc=4096"]
-    result = run([*command, f"--tag={tag}", *([f"--target={stage}"] if stage else []), context], timeout=3600)
+    result = run([*command, f"--tag={tag}", *options, context], timeout=3600)
     return result.stdout + result.stderr
 
 
 def build_checkout() -> str:
     """Returns the image's name. Only the layers of the latest build are kept."""
     name = "localhost/flink-rest-gateway"
-    build(ROOT, f"{name}-build", stage="build")
+    build(ROOT, f"{name}-build", "--target=build")
     build(ROOT, name)
     buildah("rm", "--all")  # A build that failed leaves its container, which holds on to layers.
     buildah("rmi", "--prune")
@@ -105,4 +106,5 @@ def _container(image: str) -> Iterator[str]:
 
 if __name__ == "__main__":
     make_base()
+    llvm.fetch()
     run([require("cargo", "Rust (rustup.rs)"), "fetch", "--locked", "--manifest-path", ROOT / "Cargo.toml"])
