@@ -74,8 +74,8 @@ impl ResponseHead {
                 named.iter().for_each(|name| drop(headers.remove(name)));
                 !lists(value, "close") && (parsed.version == Some(1) || lists(value, "keep-alive"))
             }
-            // Flink closes after some errors, and says so only by leaving out `connection: keep-alive`.
-            None => parsed.version == Some(1) && status.as_u16() < 400,
+            // Flink closes after some errors and 304s, and says so only by leaving out `connection: keep-alive`.
+            None => parsed.version == Some(1) && status.as_u16() < 400 && status != StatusCode::NOT_MODIFIED,
         };
         let framing = match length {
             _ if has_no_body => Framing::Length(0),

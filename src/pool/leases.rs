@@ -21,6 +21,7 @@ use super::queue::{Lane, Queue, Ticket};
 use super::replicas::{Replica, Replicas};
 use crate::config::Limits;
 use crate::failure::NotSent;
+use crate::server::Client;
 
 /// Another thread's connection is taken over, rather than a new one made, once it has been idle this long.
 const ABANDONED: Duration = Duration::from_millis(100);
@@ -39,8 +40,8 @@ struct PoolState {
     /// Most recently used last.
     #[expect(clippy::vec_box, reason = "connections are large and move in and out")]
     idle: Vec<Box<Connection>>,
-    /// The leases that may be revoked, and since when.
-    downloads: Vec<(Weak<Lease>, Instant)>,
+    /// The leases that may be revoked, since when, and whose they are.
+    downloads: Vec<(Weak<Lease>, Instant, Weak<Client>)>,
     /// When the last request ended, if it took less than `QUICK`.
     last_quick_request: Option<Instant>,
     is_closed: bool,
@@ -111,10 +112,11 @@ impl Pool {
     fn revoke_a_download_for(&self, (lane, caller): Ticket) {
         let downloads = self.0.lock().downloads.clone();
         let held_by = |caller| self.0.lock().queue.held_by(caller);
-        let old_enough =
-            downloads.iter().filter(|(_, since)| since.elapsed() >= PATIENCE).filter_map(|(lease, _)| lease.upgrade());
-        let in_the_way = old_enough.filter_map(|lease| {
-            let (own_lane, stalled_for) = lease.progress()?;
+        let old_enough = downloads.iter().filter(|(_, since, _)| since.elapsed() >= PATIENCE);
+        let in_the_way = old_enough.filter_map(|(lease, _, client)| {
+            let (lease, client) = (lease.upgrade()?, client.upgrade()?);
+            let (own_lane, waited) = lease.progress()?;
+            let stalled_for = client.stalled_for(waited);
             let gives_way = match (own_lane, lane) {
                 (Lane::Download, Lane::Download) => {
                     stalled_for >= STALLED || held_by(lease.caller) > held_by(caller) + 1
@@ -286,12 +288,12 @@ impl Lease {
     }
 
     /// Its response goes on at the client's pace: it moves to the download lane if it can, and may be revoked.
-    pub fn become_download(self: &Arc<Self>) {
+    pub fn become_download(self: &Arc<Self>, client: &Arc<Client>) {
         let mut state = self.state.lock();
         let mut pool = self.pool.0.lock();
         state.lane = state.lane.map(|lane| pool.queue.switch(lane, Lane::Download));
-        pool.downloads.retain(|(lease, _)| lease.strong_count() > 0);
-        pool.downloads.push((Arc::downgrade(self), Instant::now()));
+        pool.downloads.retain(|(lease, ..)| lease.strong_count() > 0);
+        pool.downloads.push((Arc::downgrade(self), Instant::now(), Arc::downgrade(client)));
     }
 
     /// Whether a caller who holds fewer connections waits for one like this.
@@ -300,7 +302,7 @@ impl Lease {
         lane.is_some_and(|lane| self.pool.0.lock().queue.is_wanted_from((lane, self.caller)))
     }
 
-    /// Its lane, and for how long its client has taken nothing.
+    /// Its lane, and for how long it has waited for its client.
     fn progress(&self) -> Option<(Lane, Duration)> {
         let state = self.state.lock();
         let stalled_for = if let WaitsFor::ClientSince(since) = state.streaming.as_ref()?.1 {

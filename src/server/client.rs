@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use http_body::Body as _;
 use parking_lot::Mutex;
@@ -95,6 +96,13 @@ impl Client {
 
     pub fn owe_a_response(&self) {
         self.is_owed_a_response.store(true, Relaxed);
+    }
+
+    /// For how long it has taken nothing, when our write has waited this long. With megabytes in the kernel, a write
+    /// waits long for a reader that is merely slow.
+    pub fn stalled_for(&self, waited: Duration) -> Duration {
+        let since_delivery = self.takes_bulk.load(Relaxed).then(|| self.socket.since_delivery()).flatten();
+        since_delivery.map_or(waited, |since| since.min(waited))
     }
 
     pub(super) fn memory(&self) -> usize {

@@ -141,9 +141,14 @@ impl<'a, I> Http1Io<'a, I> {
     }
 
     fn time_write<T>(&mut self, cx: &mut Context<'_>, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
-        if written.is_pending() {
-            ready!(self.timer.poll_expired(cx, self.timeouts.stall));
-            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        let (stall, mut left) = (self.timeouts.stall, self.timeouts.stall);
+        while written.is_pending() {
+            ready!(self.timer.poll_expired(cx, left));
+            self.timer.stop();
+            left = stall - self.exchange.client.stalled_for(stall);
+            if left.is_zero() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
         }
         self.timer.stop();
         written

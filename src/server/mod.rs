@@ -9,6 +9,7 @@ mod http1;
 mod http1_io;
 mod http2;
 mod listen;
+mod platform;
 mod rarely;
 mod request_body;
 mod service;

@@ -19,27 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-#[cfg(target_os = "linux")]
-mod platform {
-    pub use nix::libc::{MSG_MORE, POLLRDHUP};
-    /// Wakes for a close, but not for ordinary data.
-    pub const CLOSE_INTEREST: super::Interest = super::Interest::PRIORITY;
-
-    pub fn cap_unsent(socket: &socket2::Socket, bytes: usize) -> std::io::Result<()> {
-        socket.set_tcp_notsent_lowat(bytes as u32)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod platform {
-    pub use nix::libc::POLLHUP as POLLRDHUP;
-    pub const MSG_MORE: i32 = 0;
-    pub const CLOSE_INTEREST: super::Interest = super::Interest::READABLE;
-
-    pub fn cap_unsent(_: &socket2::Socket, _: usize) -> std::io::Result<()> {
-        Ok(())
-    }
-}
+use super::platform;
 
 pub(super) struct Socket {
     unregistered: Mutex<Option<socket2::Socket>>,
@@ -100,6 +80,11 @@ impl Socket {
     /// How much the kernel takes from us beyond what the client has room for.
     pub fn cap_unsent(&self, bytes: usize) {
         let _ = self.with(|socket| platform::cap_unsent(socket, bytes));
+    }
+
+    /// Since the client last took any of what the kernel holds for it.
+    pub fn since_delivery(&self) -> Option<Duration> {
+        self.with(platform::since_delivery).ok()
     }
 
     /// Makes the close a reset, which no client takes for the end of a body, and frees unsent data.

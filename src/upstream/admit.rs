@@ -55,8 +55,8 @@ fn admit_stream(
     let size =
         response.body().size_hint().exact().map_or(STREAM_MEMORY, |size| STREAM_MEMORY.min(size.saturating_mul(2)));
     let memory = call.payer.charge(Resource::Memory, size as usize).map_err(MaybeSent::Exhausted)?;
-    if call.operation.is_harmless() && call.client().is_some() {
-        call.lease().become_download();
+    if let Some(client) = call.client().filter(|_| call.operation.is_harmless()) {
+        call.lease().become_download(client);
     }
     Ok(map_body(response, |body| body.on_end(|_| drop((held, memory)))))
 }

@@ -107,7 +107,6 @@ impl http_body::Body for Download {
         // The connection is free before the client has the last byte, unless there was more on it than the response.
         if this.is_end_stream() {
             lease.end_stream(this.is_keep_alive && this.buffer.is_empty());
-            lease.release();
             if let Some(bulk) = this.bulk.take() {
                 data = data.map(|data| bulk.end_with(data));
             }

@@ -16,11 +16,14 @@ use crate::http1::{Malformed, ResponseHead};
 /// Most of Flink's responses come whole in a first read of this size.
 const FIRST_READ: usize = 8 * 1024;
 
+/// Flink sends one at most. Without a limit they could keep a thread busy.
+const MOST_INTERIMS: usize = 8;
+
 /// The head, and as much of the body as came with it.
 pub(super) type Start = (ResponseHead, Bytes);
 
 pub(super) async fn read_head(transport: &mut (impl AsyncRead + Unpin), is_head: bool) -> Result<Start, Failure> {
-    let mut buffer = Vec::new();
+    let (mut buffer, mut interims) = (Vec::new(), 0);
     loop {
         // Through the stack, so that a request that waits holds no buffer, and then one of just the right size.
         let read = poll_fn(|cx| {
@@ -36,9 +39,11 @@ pub(super) async fn read_head(transport: &mut (impl AsyncRead + Unpin), is_head:
         let mut bytes = Bytes::from(buffer);
         while let Some(head) = ResponseHead::take(&mut bytes, is_head, goes_to_client)? {
             match head.status {
-                StatusCode::SWITCHING_PROTOCOLS => return Err(Malformed.into()),
-                interim if interim.is_informational() => {}
-                _ => return Ok((head, bytes)),
+                status if !status.is_informational() => return Ok((head, bytes)),
+                status if status == StatusCode::SWITCHING_PROTOCOLS || interims == MOST_INTERIMS => {
+                    return Err(Malformed.into());
+                }
+                _ => interims += 1,
             }
         }
         buffer = bytes.into();

@@ -97,6 +97,21 @@ fn a_connection_is_not_reused_after_an_error_without_keep_alive() {
 }
 
 #[test]
+fn nor_after_a_304_without_keep_alive() {
+    let (flink, gateway) = failing(|peer| peer.write_then("HTTP/1.1 304 Not Modified\r\n\r\n", Peer::stall), "");
+    assert_eq!(gateway.get("/clusters/a/fail.js").status(), 304);
+    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(flink.accepted(), 2);
+}
+
+#[test]
+fn interim_responses_without_end_are_a_failure() {
+    let (_flink, gateway) =
+        failing(|peer| peer.write_then("HTTP/1.1 100 Continue\r\n\r\n".repeat(100), Peer::stall), "");
+    gateway.get("/clusters/a/fail").refusal(502, "upstream-failed");
+}
+
+#[test]
 fn a_log_that_is_cut_off_never_looks_complete() {
     for fault in &FAULTS[2..4] {
         let (_flink, gateway) = failing(*fault, "");

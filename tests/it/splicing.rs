@@ -73,3 +73,16 @@ fn a_reader_that_leaves_frees_the_connection_at_once() {
     drop(client);
     wait_until("the connection is closed", || flink.open() == 0);
 }
+
+#[test]
+fn a_steady_reader_is_not_taken_for_a_stalled_one_while_it_empties_the_kernels_buffer() {
+    let flink = Flink::start(|_, peer| peer.megabytes(5));
+    let gateway = Gateway::before(&flink, "clients: {stall_timeout: 1500ms}");
+    let mut client = gateway.begin(WHOLE);
+    socket2::SockRef::from(client.0.get_ref()).set_recv_buffer_size(128 << 10).unwrap();
+    Message::read_head(&mut client.0).unwrap();
+    for _ in 0..50 {
+        std::thread::sleep(std::time::Duration::from_millis(80));
+        std::io::Read::read_exact(&mut client.0, &mut vec![0; 100_000]).unwrap();
+    }
+}

@@ -1,0 +1,54 @@
+//! What a client's socket can do on Linux, and what stands for it elsewhere.
+
+pub(super) use system::*;
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::io;
+    use std::time::Duration;
+
+    use nix::libc;
+    pub use nix::libc::{MSG_MORE, POLLRDHUP};
+    use nix::sys::socket::{getsockopt, sockopt};
+    use socket2::Socket;
+    use tokio::io::Interest;
+
+    /// Wakes for a close, but not for ordinary data.
+    pub const CLOSE_INTEREST: Interest = Interest::PRIORITY;
+
+    pub fn cap_unsent(socket: &Socket, bytes: usize) -> io::Result<()> {
+        socket.set_tcp_notsent_lowat(bytes as u32)
+    }
+
+    pub fn since_delivery(socket: &Socket) -> io::Result<Duration> {
+        /// The start of `struct tcp_info`, which every kernel has.
+        #[derive(Clone, Copy)]
+        struct TcpInfo;
+        nix::getsockopt_impl!(TcpInfo, libc::IPPROTO_TCP, libc::TCP_INFO, [u32; 15], sockopt::GetStruct<[u32; 15]>);
+
+        // A peer that does not read still acknowledges probes, and one that is gone is still sent data.
+        let [.., last_data_sent, _, _, last_ack_received] = getsockopt(socket, TcpInfo)?;
+        Ok(Duration::from_millis(last_data_sent.max(last_ack_received).into()))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use std::io;
+    use std::time::Duration;
+
+    pub use nix::libc::POLLHUP as POLLRDHUP;
+    use socket2::Socket;
+    use tokio::io::Interest;
+
+    pub const MSG_MORE: i32 = 0;
+    pub const CLOSE_INTEREST: Interest = Interest::READABLE;
+
+    pub fn cap_unsent(_: &Socket, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn since_delivery(_: &Socket) -> io::Result<Duration> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
