@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::fleet::{Entry, Listed, Problem, Reachability, Report, SiteState, Status, Verdict};
+use crate::fleet::{Entry, JobProblem, Listed, Reachability, Report, SiteState, Status, Verdict};
 use crate::flink::job_details::{Checkpoint, Savepoint};
 use crate::flink::operator::{Managed, OperatorResource};
 use crate::flink::wire::{Job, JobState};
@@ -44,7 +44,7 @@ impl<'a> JobDetails<'a> {
 #[serde(rename_all = "kebab-case")]
 struct JobHealth<'a> {
     status: Verdict,
-    problems: Vec<Problem>,
+    problems: Vec<JobProblem>,
     restarts: Option<u32>,
     last_checkpoint: Option<Checkpoint>,
     last_savepoint: Option<&'a Savepoint>,

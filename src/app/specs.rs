@@ -9,7 +9,7 @@ use url::Host;
 
 use super::loaded::Loaded;
 use crate::config::{ClusterEntry, ClusterUrl, Dial, Effective, ForwardedHeader, Own, Scheme};
-use crate::discovery::{Discovered, Discovery, Target};
+use crate::discovery::{Discovered, Discovery, PodAddress};
 use crate::fleet::SiteRoute;
 use crate::flink::ClusterName;
 use crate::flink::operator::ManagedClusters;
@@ -91,7 +91,7 @@ impl Loaded {
         let settings = Effective::derive(&self.config, &service.cluster, service.own_layer());
         let (name, namespace) = (&service.service, &service.namespace);
         let dns_name = || format!("{name}.{namespace}.svc");
-        let origin = |Target { address, pod }: &Target| {
+        let origin = |PodAddress { address, pod }: &PodAddress| {
             let (ip, port, via) = match (discovery.dial, service.cluster_ip) {
                 (Dial::Pod, _) => {
                     (address.ip(), address.port(), if is_in_a_pod() { Via::Nothing } else { Via::PodNetwork })

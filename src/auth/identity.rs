@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 use wildmatch::WildMatchPattern;
 
-use super::tokens::digest_of;
+use super::fingerprint::digest_of;
 use crate::budget::Account;
 use crate::config::{AuthSection, Role};
 

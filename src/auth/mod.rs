@@ -1,6 +1,7 @@
 //! Who is calling, and what they may do.
 
 mod credentials;
+mod fingerprint;
 mod guesses;
 mod identity;
 mod jwt;
@@ -124,7 +125,7 @@ impl Auth {
         let has_issuers = !self.issuers.0.is_empty();
         // A JWT is looked for first, since it is long to fingerprint.
         let remembered = has_issuers.then(|| self.jwts.get(token, None)).flatten();
-        if let Some(identity) = remembered.or_else(|| self.tokens.get(&tokens::fingerprint(token)).cloned()) {
+        if let Some(identity) = remembered.or_else(|| self.tokens.get(&fingerprint::fingerprint(token)).cloned()) {
             return Ok(identity);
         }
         if has_issuers && let Some((subject, expiry)) = Box::pin(self.issuers.verify(token)).await? {
@@ -171,5 +172,5 @@ pub fn random_text() -> String {
 
 /// Stands for a secret in a URL, where it may be logged.
 pub fn digest_text(secret: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(tokens::fingerprint(secret.as_bytes()))
+    BASE64_URL_SAFE_NO_PAD.encode(fingerprint::fingerprint(secret.as_bytes()))
 }

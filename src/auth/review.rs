@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::credentials::BAD_CREDENTIALS;
-use super::tokens::{Fingerprint, fingerprint};
+use super::fingerprint::{Fingerprint, fingerprint};
 use crate::kubernetes;
 use crate::rejection::Rejection;
 use crate::telemetry::Occasional;
@@ -33,11 +33,11 @@ pub(super) struct ServiceAccount {
 }
 
 /// Empty while under way, so that concurrent calls with one token share a review. `None`: not valid.
-type Verdict = Arc<OnceCell<Option<Arc<ServiceAccount>>>>;
+type Review = Arc<OnceCell<Option<Arc<ServiceAccount>>>>;
 
 pub struct Reviewer {
     control_thread: Handle,
-    verdicts: Mutex<HashMap<Fingerprint, (Instant, Verdict)>>,
+    verdicts: Mutex<HashMap<Fingerprint, (Instant, Review)>>,
     /// For new tokens, and for those that were valid before, which a flood of wrong ones must not delay.
     turns: [Arc<Semaphore>; 2],
 }
@@ -75,9 +75,9 @@ impl Reviewer {
     }
 
     /// Also says whether the token's last verdict was good.
-    fn verdict_for(&self, key: Fingerprint) -> (Verdict, bool) {
+    fn verdict_for(&self, key: Fingerprint) -> (Review, bool) {
         let mut verdicts = self.verdicts.lock();
-        let is_valid = |verdict: &Verdict| matches!(verdict.get(), Some(Some(_)));
+        let is_valid = |verdict: &Review| matches!(verdict.get(), Some(Some(_)));
         let was_valid = match verdicts.get(&key) {
             Some((asked, verdict)) if asked.elapsed() < REMEMBERED_FOR => return (verdict.clone(), false),
             earlier => earlier.is_some_and(|(_, verdict)| is_valid(verdict)),
@@ -91,7 +91,7 @@ impl Reviewer {
                 is_kept || Arc::strong_count(verdict) > 1
             });
         }
-        let verdict = Verdict::default();
+        let verdict = Review::default();
         verdicts.insert(key, (Instant::now(), verdict.clone()));
         (verdict, was_valid)
     }

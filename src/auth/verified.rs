@@ -11,7 +11,7 @@ use super::{Identity, now};
 
 const MOST_BYTES: usize = 4 << 20;
 
-struct Entry {
+struct Remembered {
     credential: Box<[u8]>,
     /// The cluster that it is good for, if only for one.
     cluster: Option<Box<str>>,
@@ -24,7 +24,7 @@ struct Entry {
 pub(super) struct Verified {
     hasher: RandomState,
     /// With their size in bytes.
-    entries: RwLock<(HashMap<u64, Entry, RandomState>, usize)>,
+    entries: RwLock<(HashMap<u64, Remembered, RandomState>, usize)>,
 }
 
 impl Verified {
@@ -36,9 +36,13 @@ impl Verified {
     }
 
     pub fn insert(&self, credential: &[u8], cluster: Option<&str>, identity: &Arc<Identity>, until: u64) {
-        let size_of = |entry: &Entry| entry.credential.len() + entry.identity.size();
-        let entry =
-            Entry { credential: credential.into(), cluster: cluster.map(Box::from), identity: identity.clone(), until };
+        let size_of = |entry: &Remembered| entry.credential.len() + entry.identity.size();
+        let entry = Remembered {
+            credential: credential.into(),
+            cluster: cluster.map(Box::from),
+            identity: identity.clone(),
+            until,
+        };
         let mut guard = self.entries.write();
         let (entries, size) = &mut *guard;
         if *size + size_of(&entry) > MOST_BYTES {

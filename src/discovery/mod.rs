@@ -21,8 +21,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use resource::{FlinkBlueGreenDeployment, FlinkDeployment, FlinkSessionJob};
 pub use service::FlinkService;
+pub use slice::PodAddress;
 use slice::Slice;
-pub use slice::Target;
 use watch::{Progress, Scope, Watch};
 
 use crate::config::{Dial, Kubernetes};
@@ -46,7 +46,7 @@ const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Discovered {
     pub service: Arc<FlinkService>,
     /// Sorted, so that every gateway prefers the same one.
-    pub targets: Vec<Target>,
+    pub targets: Vec<PodAddress>,
 }
 
 pub struct Discovery {

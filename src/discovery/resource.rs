@@ -19,13 +19,13 @@ pub(super) type FlinkBlueGreenDeployment = Object<{ ResourceKind::FlinkBlueGreen
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Object<const KIND: usize> {
     metadata: ObjectMeta,
-    spec: Option<Spec>,
+    spec: Option<ResourceSpec>,
     status: Option<ResourceStatus>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+struct ResourceSpec {
     deployment_name: Option<String>,
     job: Option<JobSpec>,
 }
@@ -41,12 +41,12 @@ struct ResourceStatus {
     #[serde(alias = "blueGreenState")]
     lifecycle_state: Option<String>,
     error: Option<String>,
-    job_status: Option<JobStatus>,
+    job_status: Option<ReportedJob>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct JobStatus {
+struct ReportedJob {
     job_id: Option<String>,
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Slice {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
+pub struct PodAddress {
     pub address: SocketAddr,
     /// A slice that was made by hand may name none.
     pub pod: Option<Arc<str>>,
@@ -73,12 +73,12 @@ impl Slice {
         })
     }
 
-    pub fn endpoints_of(&self, service: &FlinkService) -> impl Iterator<Item = (Target, Condition)> {
+    pub fn endpoints_of(&self, service: &FlinkService) -> impl Iterator<Item = (PodAddress, Condition)> {
         // An upgrade recreates the Service, and the old one's slices may outlive it.
         let current = self.owner.is_none() || self.owner == service.uid;
         let port = self.ports.iter().find(|(name, _)| current && *name == service.port_name).map(|(_, port)| *port);
         self.endpoints.iter().filter_map(move |(ip, pod, condition)| {
-            Some((Target { address: SocketAddr::new(*ip, port?), pod: pod.clone() }, *condition))
+            Some((PodAddress { address: SocketAddr::new(*ip, port?), pod: pod.clone() }, *condition))
         })
     }
 }

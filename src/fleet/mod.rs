@@ -18,7 +18,7 @@ mod site_state;
 mod status;
 mod view;
 
-pub use health::{Checkpointing, Facts, Problem, Report, Verdict, unix_millis};
+pub use health::{Checkpointing, Facts, JobProblem, Report, Verdict, unix_millis};
 pub use locate::{Care, Miss};
 pub use member::Urgency;
 pub use roster::{Fleet, SiteRoute};

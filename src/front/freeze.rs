@@ -9,9 +9,9 @@ use crate::rejection::Rejection;
 use crate::upstream::Call;
 
 #[derive(Clone)]
-pub(super) struct Freeze;
+pub(super) struct EnforceFreeze;
 
-impl Middleware for Freeze {
+impl Middleware for EnforceFreeze {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
@@ -53,7 +53,11 @@ mod tests {
             [("{}", "passed"), (r#"{"cancel-job":true}"#, "frozen"), (r#"{"cancel-job":"true"}"#, "frozen")]
         {
             let request = setting.request(&format!("POST /jobs/{}/savepoints", "ab".repeat(16)), &[]);
-            assert_eq!(verdict(Freeze, request.map(|_| crate::body::Body::full(body))).await, expected, "{body}");
+            assert_eq!(
+                verdict(EnforceFreeze, request.map(|_| crate::body::Body::full(body))).await,
+                expected,
+                "{body}"
+            );
         }
     }
 }

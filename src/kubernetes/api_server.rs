@@ -24,7 +24,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
 use tracing::warn;
 
-use super::proxy::{self, Connector, Stream};
+use super::proxy::{self, Dialer, Stream};
 
 /// An exec plugin may open a browser, so it is not run for each refused request.
 const RENEWALS_APART: Duration = Duration::from_secs(10);
@@ -35,20 +35,20 @@ pub struct ApiServer {
     pub url: Uri,
     /// That of the kubeconfig's context.
     pub namespace: String,
-    access: ArcSwap<Access>,
+    access: ArcSwap<Connected>,
     renewed: Mutex<Option<Instant>>,
     control: Handle,
 }
 
-struct Access {
-    connector: Connector,
-    http: legacy::Client<Connector, Body>,
+struct Connected {
+    connector: Dialer,
+    http: legacy::Client<Dialer, Body>,
     /// Gives back a request's headers with the credentials among them.
     sign: BoxCloneSyncService<Request<Empty<Bytes>>, HeaderMap, BoxError>,
     signed: tokio::sync::Mutex<Option<(Instant, HeaderMap)>>,
 }
 
-impl Access {
+impl Connected {
     /// Blocks while the kubeconfig's exec plugin runs.
     fn new(mut config: Config) -> Result<Self> {
         let auth = config.auth_layer()?;
@@ -78,7 +78,7 @@ impl ApiServer {
         let missing = "no way to reach Kubernetes; run in a pod with a ServiceAccount, or set KUBECONFIG";
         let config = Config::infer().await.context(missing)?;
         let (url, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
-        let access = spawn_blocking(|| Access::new(config)).await?.context("the kubeconfig cannot be used")?;
+        let access = spawn_blocking(|| Connected::new(config)).await?.context("the kubeconfig cannot be used")?;
         Ok(Self { url, namespace, access: Arc::new(access).into(), renewed: None.into(), control: Handle::current() })
     }
 
@@ -135,7 +135,7 @@ impl ApiServer {
                 config.cluster_url == self.url,
                 "its context is now another cluster's; switch back, or restart"
             );
-            self.access.store(spawn_blocking(|| Access::new(config)).await??.into());
+            self.access.store(spawn_blocking(|| Connected::new(config)).await??.into());
             Ok(())
         };
         self.control.spawn(async {

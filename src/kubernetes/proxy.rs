@@ -29,9 +29,9 @@ impl Connection for Box<dyn Stream> {
     }
 }
 
-pub(super) type Connector = BoxCloneSyncService<Uri, TokioIo<Box<dyn Stream>>, BoxError>;
+pub(super) type Dialer = BoxCloneSyncService<Uri, TokioIo<Box<dyn Stream>>, BoxError>;
 
-pub(super) fn connector(config: &Config) -> Result<Connector> {
+pub(super) fn connector(config: &Config) -> Result<Dialer> {
     let proxy = match &config.proxy_url {
         Some(url) => choose(url, &config.cluster_url, &variable("HTTPS_PROXY"), &variable("NO_PROXY"))?,
         None => None,
@@ -105,7 +105,7 @@ pub fn tunnel<C>(proxy: &Intercept, connector: C) -> Tunnel<C> {
     }
 }
 
-fn with_tls<C>(connector: C, config: &Config) -> Result<Connector>
+fn with_tls<C>(connector: C, config: &Config) -> Result<Dialer>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,

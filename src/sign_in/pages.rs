@@ -64,7 +64,7 @@ struct UntrustedPage {
 
 #[derive(Template)]
 #[template(path = "ui_bar.html")]
-struct UiBar {
+struct BarTemplate {
     visitor: Visitor,
     root: String,
 }
@@ -108,7 +108,7 @@ pub fn untrusted_page(identity: &Identity, home: &Home) -> Response {
 
 /// HTML to go after Flink's own page. `root` leads from there to the sign-in routes.
 pub fn ui_bar(identity: &Identity, root: &str, home: Option<&Home>) -> String {
-    let bar = UiBar { visitor: identity.as_visitor(root), root: home.map(Home::link).unwrap_or_default().into() };
+    let bar = BarTemplate { visitor: identity.as_visitor(root), root: home.map(Home::link).unwrap_or_default().into() };
     html::render(&bar)
 }
 

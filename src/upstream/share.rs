@@ -35,10 +35,10 @@ pub(super) struct Groups {
 struct Group {
     leader: Arc<Call>,
     has_followers: AtomicBool,
-    outcome: SetOnce<Outcome>,
+    outcome: SetOnce<GroupOutcome>,
 }
 
-enum Outcome {
+enum GroupOutcome {
     Shared(Result<Box<http::Response<Bytes>>, Failure>),
     TooLarge,
     LeaderLeft,
@@ -89,7 +89,7 @@ impl Groups {
         loop {
             let (group, ahead) = self.join(&key, call);
             if Arc::ptr_eq(&group.leader, call) {
-                leader = Some(scopeguard::guard(group, |group| self.finish(&key, &group, Outcome::LeaderLeft)));
+                leader = Some(scopeguard::guard(group, |group| self.finish(&key, &group, GroupOutcome::LeaderLeft)));
                 if let Some(ahead) = ahead.filter(|ahead| ahead.has_followers.load(Relaxed)) {
                     let _ = Box::pin(timeout(GATHER, ahead.outcome.wait())).await;
                 }
@@ -102,12 +102,12 @@ impl Groups {
             self.followers.fetch_add(1, Relaxed);
             scopeguard::defer!(self.followers.fetch_sub(1, Relaxed););
             match group.outcome.wait().await {
-                Outcome::Shared(outcome) => {
+                GroupOutcome::Shared(outcome) => {
                     self.shared_reads.inc();
                     return outcome.clone().map(|response| response.map(Body::full).into());
                 }
-                Outcome::TooLarge => break,
-                Outcome::LeaderLeft => is_starting_over = true,
+                GroupOutcome::TooLarge => break,
+                GroupOutcome::LeaderLeft => is_starting_over = true,
             }
         }
 
@@ -129,7 +129,7 @@ impl Groups {
         (group.clone(), by_key.insert(key.clone(), group))
     }
 
-    fn finish(&self, key: &Bytes, group: &Arc<Group>, outcome: Outcome) {
+    fn finish(&self, key: &Bytes, group: &Arc<Group>, outcome: GroupOutcome) {
         let mut by_key = self.by_key.lock();
         if by_key.get(key).is_some_and(|newest| Arc::ptr_eq(newest, group)) {
             by_key.remove(key);
@@ -139,17 +139,17 @@ impl Groups {
 }
 
 /// The leader's outcome, and the followers'.
-async fn copy_of(outcome: Result<Response, Failure>, call: &Call) -> (Result<Response, Failure>, Outcome) {
+async fn copy_of(outcome: Result<Response, Failure>, call: &Call) -> (Result<Response, Failure>, GroupOutcome) {
     let outcome = async { buffered(outcome?, SMALL_RESPONSE, &call.payer).await }.await;
     let copy = |response: &Response| {
         let mut copy = http::Response::new(response.body().as_full()?.clone());
         (*copy.status_mut(), *copy.headers_mut()) = (response.status(), response.headers().clone());
-        Some(Outcome::Shared(Ok(Box::new(copy))))
+        Some(GroupOutcome::Shared(Ok(Box::new(copy))))
     };
     let shared = match &outcome {
-        Ok(response) => copy(response).unwrap_or(Outcome::TooLarge),
-        Err(Failure::Client(_)) => Outcome::LeaderLeft,
-        Err(failure) => Outcome::Shared(Err(*failure)),
+        Ok(response) => copy(response).unwrap_or(GroupOutcome::TooLarge),
+        Err(Failure::Client(_)) => GroupOutcome::LeaderLeft,
+        Err(failure) => GroupOutcome::Shared(Err(*failure)),
     };
     (outcome, shared)
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::time::{since, span};
-use crate::fleet::{Checkpointing, Entry, Facts, Listed, Problem, Reachability, Status, Verdict};
+use crate::fleet::{Checkpointing, Entry, Facts, JobProblem, Listed, Reachability, Status, Verdict};
 use crate::flink::ClusterName;
 use crate::flink::operator::{OperatorResource, ResourceKind};
 use crate::flink::wire::{JobState, shortened};
@@ -117,7 +117,7 @@ pub struct JobRow<'a> {
 }
 
 /// One of a job's problems in a line, and the tab of Flink's UI that shows more.
-pub struct Reason {
+pub struct Explanation {
     pub title: &'static str,
     pub text: String,
     pub tab: &'static str,
@@ -181,15 +181,17 @@ impl JobRow<'_> {
         }
     }
 
-    pub fn reasons(&self) -> Vec<Reason> {
+    pub fn reasons(&self) -> Vec<Explanation> {
         let (facts, tasks) = (self.facts(), &self.listed.job.tasks);
         let exception = || facts.and_then(|facts| facts.last_exception.as_ref()).map(|last| last.message());
         let reason = |problem| match problem {
-            Problem::RestartLoop => {
-                Reason { title: "Restart loop", text: exception().unwrap_or_default(), tab: "exceptions" }
+            JobProblem::RestartLoop => {
+                Explanation { title: "Restart loop", text: exception().unwrap_or_default(), tab: "exceptions" }
             }
-            Problem::Failed => Reason { title: "Failed", text: exception().unwrap_or_default(), tab: "exceptions" },
-            Problem::TasksNotRunning => {
+            JobProblem::Failed => {
+                Explanation { title: "Failed", text: exception().unwrap_or_default(), tab: "exceptions" }
+            }
+            JobProblem::TasksNotRunning => {
                 let wait = facts.and_then(|facts| Some(facts.now - facts.not_running_since?)).unwrap_or_default();
                 let overview = &self.cluster.status.overview;
                 let slots = match overview.taskmanagers {
@@ -197,13 +199,13 @@ impl JobRow<'_> {
                     _ => format!("{} of {} slots are free", overview.slots_available, overview.slots_total),
                 };
                 let text = format!("{} of {} run, after {}; {slots}", tasks.running, tasks.total, span(wait));
-                Reason { title: "Tasks not running", text, tab: "overview" }
+                Explanation { title: "Tasks not running", text, tab: "overview" }
             }
-            Problem::CheckpointsStalled => {
+            JobProblem::CheckpointsStalled => {
                 let age = span(self.listed.health.checkpoint_age().unwrap_or_default());
                 let failure = facts.and_then(|facts| facts.checkpoint_failure.as_ref());
                 let text = format!("none completed for {age}. {}", failure.map_or("", |failure| &failure.message));
-                Reason { title: "Checkpoints stalled", text, tab: "checkpoints" }
+                Explanation { title: "Checkpoints stalled", text, tab: "checkpoints" }
             }
         };
         self.listed.health.problems().map(reason).collect()

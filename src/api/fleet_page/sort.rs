@@ -30,7 +30,7 @@ pub struct Sort {
 
 type Value<'a> = (i64, &'a str, i64);
 /// Only one of the two is set.
-pub type Key<'a> = (Option<Value<'a>>, Option<Reverse<Value<'a>>>);
+pub type SortKey<'a> = (Option<Value<'a>>, Option<Reverse<Value<'a>>>);
 
 impl Sort {
     pub fn parse(text: &str) -> Result<Self, Rejection> {
@@ -46,7 +46,7 @@ impl Sort {
         matches!(self.column, Column::Restarts | Column::Checkpoint) != self.is_reversed
     }
 
-    pub fn of_job<'a>(self, row: &JobRow<'a>) -> Key<'a> {
+    pub fn of_job<'a>(self, row: &JobRow<'a>) -> SortKey<'a> {
         let (job, health) = (row.listed.job, &row.listed.health);
         self.key(match self.column {
             Column::Health | Column::Version => {
@@ -61,7 +61,7 @@ impl Sort {
         })
     }
 
-    pub fn of_cluster<'a>(self, row: &'a ClusterRow<'a>, sick_jobs: usize) -> Key<'a> {
+    pub fn of_cluster<'a>(self, row: &'a ClusterRow<'a>, sick_jobs: usize) -> SortKey<'a> {
         let urgency = (i64::from(!row.is_in_trouble()), "", -(sick_jobs as i64) * 8 + row.status.reachability() as i64);
         match self.column {
             Column::Cluster => self.key((0, row.name(), 0)),
@@ -71,7 +71,7 @@ impl Sort {
         }
     }
 
-    fn key(self, value: Value<'_>) -> Key<'_> {
+    fn key(self, value: Value<'_>) -> SortKey<'_> {
         if self.is_descending() { (None, Some(Reverse(value))) } else { (Some(value), None) }
     }
 }

@@ -20,7 +20,7 @@ use oauth2::{
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
-use super::super::tokens::digest_of;
+use super::super::fingerprint::digest_of;
 use super::super::{now, random_text};
 use super::calls::Calls;
 use super::issuer::Endpoints;
@@ -34,10 +34,10 @@ struct IdToken {
 
 impl ExtraTokenFields for IdToken {}
 
-type Tokens = StandardTokenResponse<IdToken, BasicTokenType>;
-type Client = oauth2::Client<
+type IssuedTokens = StandardTokenResponse<IdToken, BasicTokenType>;
+type OauthClient = oauth2::Client<
     BasicErrorResponse,
-    Tokens,
+    IssuedTokens,
     BasicTokenIntrospectionResponse,
     StandardRevocableToken,
     BasicRevocationErrorResponse,
@@ -218,10 +218,10 @@ impl Oidc {
         self.revocations.spawn(calls.boxed())
     }
 
-    fn client(&self, endpoints: &Endpoints) -> Result<Client> {
+    fn client(&self, endpoints: &Endpoints) -> Result<OauthClient> {
         let urls = endpoints.authorization_endpoint.clone().zip(endpoints.token_endpoint.clone());
         let (authorization, token) = urls.context("it has no authorization_endpoint and token_endpoint")?;
-        let client: Client = oauth2::Client::new(ClientId::new(self.section.client_id.clone()))
+        let client: OauthClient = oauth2::Client::new(ClientId::new(self.section.client_id.clone()))
             .set_auth_uri(AuthUrl::from_url(authorization))
             .set_token_uri(TokenUrl::from_url(token))
             .set_auth_type(if takes_basic(endpoints) { AuthType::BasicAuth } else { AuthType::RequestBody });
@@ -231,7 +231,7 @@ impl Oidc {
         })
     }
 
-    async fn id_claims(&self, tokens: &Tokens) -> Result<Option<Claims>, Denial> {
+    async fn id_claims(&self, tokens: &IssuedTokens) -> Result<Option<Claims>, Denial> {
         let Some(token) = &tokens.extra_fields().id_token else { return Ok(None) };
         let claims = self.issuer.verify(token, &self.section.client_id).await?;
         match claims.get("azp") {
@@ -272,7 +272,9 @@ fn takes_basic(endpoints: &Endpoints) -> bool {
 const REFUSALS: [&str; 5] =
     ["invalid_grant", "interaction_required", "login_required", "consent_required", "access_denied"];
 
-fn granted(outcome: Result<Tokens, RequestTokenError<std::io::Error, BasicErrorResponse>>) -> Result<Tokens> {
+fn granted(
+    outcome: Result<IssuedTokens, RequestTokenError<std::io::Error, BasicErrorResponse>>,
+) -> Result<IssuedTokens> {
     outcome.map_err(|error| match error {
         RequestTokenError::ServerResponse(error) if REFUSALS.contains(&error.error().as_ref()) => {
             Denial::Refused("was used before, has expired or was withdrawn").into()

@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::super::tokens::{Fingerprint, fingerprint};
+use super::super::fingerprint::{Fingerprint, fingerprint};
 use super::{Denial, Oidc, Standing};
 
 const MOST_REMEMBERED: usize = 256;

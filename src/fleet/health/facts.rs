@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::problem::{Problems, SECOND, unix_millis};
+use super::problem::{JobProblems, SECOND, unix_millis};
 use crate::flink::job_details::{
     Attempt, AttemptStatus, Checkpoint, CheckpointConfig, CheckpointFailure, CheckpointStats, Exception,
     ExceptionHistory, Savepoint, millis,
@@ -27,7 +27,7 @@ pub enum Checkpointing {
 
 #[derive(Clone, Default)]
 pub struct Facts {
-    pub(super) problems: Problems,
+    pub(super) problems: JobProblems,
     /// For the job of another gateway, which has judged it.
     pub(super) is_known_at_site: Option<bool>,
 

@@ -11,7 +11,7 @@ mod tests;
 mod tracker;
 
 pub use facts::{Checkpointing, Facts};
-pub use problem::{Problem, unix_millis};
+pub use problem::{JobProblem, unix_millis};
 pub use report::{Report, Verdict};
 pub use schedule::Check;
 pub use summary::Summary;

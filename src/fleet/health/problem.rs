@@ -15,35 +15,35 @@ pub(super) const MINUTE: i64 = 60 * SECOND;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Problem {
+pub enum JobProblem {
     RestartLoop,
     TasksNotRunning,
     CheckpointsStalled,
     Failed,
 }
 
-impl Problem {
+impl JobProblem {
     pub fn name(self) -> &'static str {
         self.into()
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Problems([bool; Problem::VARIANTS.len()]);
+pub struct JobProblems([bool; JobProblem::VARIANTS.len()]);
 
-impl Problems {
-    pub const NONE: Self = Self([false; Problem::VARIANTS.len()]);
+impl JobProblems {
+    pub const NONE: Self = Self([false; JobProblem::VARIANTS.len()]);
 
-    pub fn has(self, problem: Problem) -> bool {
+    pub fn has(self, problem: JobProblem) -> bool {
         self.0[problem as usize]
     }
 
-    pub fn set(&mut self, problem: Problem, has: bool) {
+    pub fn set(&mut self, problem: JobProblem, has: bool) {
         self.0[problem as usize] = has;
     }
 
-    pub fn iter(self) -> impl Iterator<Item = Problem> {
-        Problem::VARIANTS.iter().copied().filter(move |problem| self.has(*problem))
+    pub fn iter(self) -> impl Iterator<Item = JobProblem> {
+        JobProblem::VARIANTS.iter().copied().filter(move |problem| self.has(*problem))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use strum::EnumString;
 
 use super::facts::Facts;
-use super::problem::{Problem, Problems, has_failed_recently};
+use super::problem::{JobProblem, JobProblems, has_failed_recently};
 use crate::flink::wire::Job;
 
 /// A missed poll or two does not take back a problem.
@@ -24,21 +24,21 @@ pub enum Verdict {
 
 pub struct Report {
     pub verdict: Verdict,
-    problems: Problems,
+    problems: JobProblems,
     pub facts: Option<Arc<Facts>>,
 }
 
 impl Report {
-    pub const ARCHIVED: Self = Self { verdict: Verdict::Ok, problems: Problems::NONE, facts: None };
+    pub const ARCHIVED: Self = Self { verdict: Verdict::Ok, problems: JobProblems::NONE, facts: None };
 
     /// `silence` is for how long the cluster has not responded, if it does not.
     pub fn of(job: &Job, facts: Option<Arc<Facts>>, silence: Option<Duration>) -> Self {
         let mut problems = facts.as_ref().map(|facts| facts.problems).unwrap_or_default();
         if job.state.is_live() && silence.is_some_and(|silence| silence > PROBLEMS_OUTLAST_SILENCE) {
-            problems = Problems::NONE;
+            problems = JobProblems::NONE;
         }
-        let is_named = facts.is_none() || problems.has(Problem::Failed);
-        problems.set(Problem::Failed, is_named && has_failed_recently(job));
+        let is_named = facts.is_none() || problems.has(JobProblem::Failed);
+        problems.set(JobProblem::Failed, is_named && has_failed_recently(job));
         let is_known = !job.state.is_live()
             || silence.is_none()
                 && facts.as_ref().is_some_and(|facts| facts.is_known_at_site.unwrap_or_else(|| facts.is_known()));
@@ -50,7 +50,7 @@ impl Report {
         Self { verdict, problems, facts }
     }
 
-    pub fn problems(&self) -> impl Iterator<Item = Problem> + use<> {
+    pub fn problems(&self) -> impl Iterator<Item = JobProblem> + use<> {
         self.problems.iter()
     }
 

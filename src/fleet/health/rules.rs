@@ -1,7 +1,7 @@
 //! When a problem begins and when it ends. Each ends only on a sign of recovery, so that a verdict does not flap.
 
 use super::facts::{Checkpointing, Facts};
-use super::problem::{MINUTE, Problem, SECOND};
+use super::problem::{JobProblem, MINUTE, SECOND};
 use crate::flink::job_details::{AttemptStatus, CheckpointStats, ExceptionHistory};
 use crate::flink::wire::{Job, JobState};
 
@@ -39,8 +39,8 @@ impl Facts {
     pub fn judge_checkpoints(&mut self, stats: CheckpointStats) {
         let before = self.last_checkpoint;
         self.note_checkpoints(stats);
-        let goes_on = self.problems.has(Problem::CheckpointsStalled) && self.last_checkpoint == before;
-        self.problems.set(Problem::CheckpointsStalled, goes_on || self.state.is_live() && self.has_stalled());
+        let goes_on = self.problems.has(JobProblem::CheckpointsStalled) && self.last_checkpoint == before;
+        self.problems.set(JobProblem::CheckpointsStalled, goes_on || self.state.is_live() && self.has_stalled());
         self.hasten_if_suspect();
     }
 
@@ -55,12 +55,12 @@ impl Facts {
         }
         // Flink lists a failure only once the job has started again.
         let may_go_on = self.running_since.is_none() || self.may_have_new_exceptions();
-        let is_looping = self.now < until || self.problems.has(Problem::RestartLoop) && may_go_on;
-        self.problems.set(Problem::RestartLoop, is_looping && self.state.is_live());
+        let is_looping = self.now < until || self.problems.has(JobProblem::RestartLoop) && may_go_on;
+        self.problems.set(JobProblem::RestartLoop, is_looping && self.state.is_live());
     }
 
     fn judge_tasks(&mut self) {
-        let was_named = self.problems.has(Problem::TasksNotRunning);
+        let was_named = self.problems.has(JobProblem::TasksNotRunning);
         if self.running_since.is_some_and(|since| !was_named || self.now - since >= STEADY) {
             self.not_running_since = None;
         }
@@ -81,7 +81,7 @@ impl Facts {
             Checkpointing::Unknown => self.state == JobState::Initializing && has_waited(WAIT_FOR_START),
             _ => has_waited(if waits_for_slots { WAIT_FOR_SLOTS } else { WAIT_FOR_START }),
         };
-        self.problems.set(Problem::TasksNotRunning, is_named);
+        self.problems.set(JobProblem::TasksNotRunning, is_named);
     }
 
     fn has_stalled(&self) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::facts::{CACHED, Checkpointing, Facts};
-use super::problem::Problem;
+use super::problem::JobProblem;
 use crate::flink::wire::JobState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +41,7 @@ impl Facts {
 
     /// Call it when the checkpoints have been read.
     pub(super) fn hasten_if_suspect(&mut self) {
-        if self.checkpoint_failure.is_some() || self.problems.has(Problem::CheckpointsStalled) {
+        if self.checkpoint_failure.is_some() || self.problems.has(JobProblem::CheckpointsStalled) {
             self.due[Check::Checkpoints as usize] = Some(Instant::now() + Duration::from_secs(25));
         }
     }

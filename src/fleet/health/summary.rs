@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{Checkpointing, Facts, REMEMBERED};
-use super::problem::{Problem, Problems};
+use super::problem::{JobProblem, JobProblems};
 use crate::flink::job_details::{Attempt, Checkpoint, CheckpointFailure, Exception, Savepoint, bounded, millis};
 use crate::flink::wire::{Job, JobState, lenient};
 
@@ -17,7 +17,7 @@ pub struct Summary {
     known: bool,
     /// `None` if a newer site names one that this gateway does not know.
     #[serde(deserialize_with = "lenient")]
-    problems: Option<Box<[Problem]>>,
+    problems: Option<Box<[JobProblem]>>,
     restarts: Option<u32>,
     #[serde(deserialize_with = "lenient")]
     checkpointing: Mode,
@@ -58,7 +58,7 @@ impl Summary {
             stacktrace: last.message().into(),
             task: "".into(),
         };
-        let not_running_since = facts.not_running_since.filter(|_| facts.problems.has(Problem::TasksNotRunning));
+        let not_running_since = facts.not_running_since.filter(|_| facts.problems.has(JobProblem::TasksNotRunning));
         let has_trouble =
             not_running_since.is_some() || facts.checkpoint_failure.is_some() || facts.last_exception.is_some();
         let trouble = || Trouble {
@@ -90,7 +90,7 @@ impl Summary {
     }
 
     pub fn to_facts(&self, job: &Job) -> Arc<Facts> {
-        let mut problems = Problems::NONE;
+        let mut problems = JobProblems::NONE;
         self.problems.iter().flatten().for_each(|problem| problems.set(*problem, true));
         let mut facts = Facts {
             problems,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::problem::Problem::{self, *};
+use super::problem::JobProblem::{self, *};
 use super::{Check, Checkpointing, Report, Tracker, Verdict};
 use crate::flink::wire::Job;
 
@@ -62,8 +62,8 @@ impl Life {
     }
 
     /// Watches it from `from` to `to`. Gives each change of its problems with the time, and the number of requests.
-    async fn watch(&self, from: i64, to: i64) -> (Vec<(i64, Vec<Problem>)>, usize) {
-        let (tracker, mut changes, mut requests) = (Tracker::default(), vec![(0, Vec::<Problem>::new())], 0);
+    async fn watch(&self, from: i64, to: i64) -> (Vec<(i64, Vec<JobProblem>)>, usize) {
+        let (tracker, mut changes, mut requests) = (Tracker::default(), vec![(0, Vec::<JobProblem>::new())], 0);
         for now in (from..to).step_by(10) {
             let job = self.job(now);
             tracker.follow(std::slice::from_ref(&job));
@@ -84,7 +84,7 @@ impl Life {
             }
             let report = Report::of(&job, tracker.facts(&job), None);
             assert!(report.verdict != Verdict::Unknown || now < 30, "at {now}");
-            let problems: Vec<Problem> = report.problems().collect();
+            let problems: Vec<JobProblem> = report.problems().collect();
             if changes.last().unwrap().1 != problems {
                 changes.push((now, problems));
             }
@@ -94,7 +94,7 @@ impl Life {
     }
 
     /// It is named once and cleared once, each within its times.
-    async fn assert_sick(&self, problem: Problem, named: [i64; 2], cleared: [i64; 2]) {
+    async fn assert_sick(&self, problem: JobProblem, named: [i64; 2], cleared: [i64; 2]) {
         let (changes, _) = self.watch(5, cleared[1] + 600).await;
         let [(first, problems), (last, none)] = &changes[..] else { panic!("{changes:?}") };
         assert!(*problems == [problem] && none.is_empty(), "{changes:?}");

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::facts::Facts;
-use super::problem::{Problem, has_failed_recently};
+use super::problem::{JobProblem, has_failed_recently};
 use super::schedule::Check;
 use crate::flink::JobId;
 use crate::flink::wire::Job;
@@ -49,7 +49,7 @@ impl Tracker {
             // A failure is dealt with once a job of that name has been started after it.
             let is_replaced =
                 started.get(&job.name).is_some_and(|start| *start >= job.end_time && *start > job.start_time);
-            judged.problems.set(Problem::Failed, has_failed && !is_replaced);
+            judged.problems.set(JobProblem::Failed, has_failed && !is_replaced);
             runs.insert(Run::of(job), facts);
             if runs.len() == MOST_JOBS {
                 break;

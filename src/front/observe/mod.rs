@@ -37,7 +37,7 @@ impl Middleware for Observe {
         // A request whose client leaves is dropped wherever it waits.
         let mut pending =
             guard((request, observation), |(request, observation)| report(observation, Record::of(request)));
-        let response = next.run(pending.0).await?;
+        let response = next.run(pending.0).await.unwrap_or_else(Rejection::into_response);
         let (request, mut observation) = ScopeGuard::into_inner(pending);
         note(&mut observation, Record::of(request), &response);
         if response.body().as_full().is_some() {
