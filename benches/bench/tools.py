@@ -71,7 +71,10 @@ def run(options: argparse.Namespace, folder: Path) -> None:
                 (f"curl, a jar of {JAR_MIB} MiB", partial(fetch, "/jars/upload", ["-F", f"jarfile=@{jar}"]), ways),
             ]
         if "cli" in options.tools:
-            tasks += [("flink list", cli_list, plain), ("flink run, with that jar", partial(cli_run, cluster, jar), plain)]
+            tasks += [
+                ("flink list", cli_list, plain),
+                ("flink run, with that jar", partial(cli_run, cluster, jar), plain),
+            ]
         if "operator" in options.tools:
             tasks += [
                 (f"Operator's client, {CALLS} reads", partial(operator, ["overview"] * CALLS), by_host),
@@ -147,8 +150,9 @@ def padded_jar(folder: Path) -> Path:
 
 
 def curl(folder: Path, path: str, flags: list[str], way: Way) -> float:
-    command = ["curl", "--silent", "--show-error", "--fail", "--cacert", str(folder / "tls.crt"), "--output", "/dev/null"]
-    seconds, version = execute([*command, "--write-out", "%{time_total} %{http_version}", *flags, way.url + path]).stdout.split()
+    command = ["curl", "--silent", "--show-error", "--fail", "--cacert", str(folder / "tls.crt"), *flags]
+    command += ["--output", "/dev/null", "--write-out", "%{time_total} %{http_version}", way.url + path]
+    seconds, version = execute(command).stdout.split()
     if (version == "2") != way.url.startswith("https:"):
         raise report.BenchError(f"curl spoke HTTP/{version} to {way.url}")
     return float(seconds)

@@ -9,10 +9,11 @@ from pathlib import Path
 from harness.http import Client
 from harness.processes import Process, accepts, free_port
 
-# Resolves when Flink's UI has drawn its first figures from the API.
+# Resolves when Flink's UI has drawn its overview.
 _WHEN_DRAWN = """
 const done = arguments[0];
-const check = () => document.body.innerText.includes("Available Task Slots") ? done(performance.now()) : setTimeout(check, 2);
+const isDrawn = () => document.body.innerText.includes("Available Task Slots");
+const check = () => isDrawn() ? done(performance.now()) : setTimeout(check, 2);
 check();
 """
 

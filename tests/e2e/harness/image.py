@@ -1,6 +1,7 @@
 """Builds the Dockerfile with Buildah, without pulling an image. Layers are kept in .cache/image.
 
-`python -m harness.image` makes the base image, and fetches llvm-profdata and the crates. Nothing else downloads anything.
+`python -m harness.image` makes the base image, and fetches llvm-profdata and the crates.
+Nothing else downloads anything.
 """
 
 from __future__ import annotations
