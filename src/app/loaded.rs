@@ -7,7 +7,7 @@ use http::HeaderValue;
 use rustls::ServerConfig;
 
 use crate::auth::Auth;
-use crate::config::{Config, Effective, Files, Own, Problems, TlsFiles, Trust};
+use crate::config::{Config, Effective, Files, Own, Problems, TlsFiles};
 use crate::flink::ClusterName;
 use crate::front::Snapshot;
 use crate::registry::Registry;
@@ -73,8 +73,7 @@ impl Loaded {
             }
         }
         let collector = config.tracing.as_ref().and_then(|section| {
-            let trust = TlsFiles { trust: section.ca_file.clone().map(Trust::Pem), identity: None };
-            Connector::load(&trust, files)
+            Connector::trusting(section.ca_file.as_deref(), files)
                 .map_err(|error| problems.add(&["tracing", "ca_file"], format_args!("{error:#}")))
                 .ok()
         });

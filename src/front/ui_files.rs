@@ -100,7 +100,7 @@ fn has_a_hash(path: &str) -> bool {
 
 /// `None` if the client wants no body, or has a copy of its own to ask about.
 fn place_of(call: &Call, request: &Request) -> Option<Place> {
-    let target = request.uri().path_and_query()?.as_str().get(call.prefix.length()..)?;
+    let [_, _, target] = call.target(request);
     (request.method() == Method::GET && !request.headers().contains_key(IF_MODIFIED_SINCE))
         .then(|| (call.cluster.spec.name.clone(), target.into()))
 }

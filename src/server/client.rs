@@ -14,7 +14,6 @@ use tokio::time::Instant;
 use super::socket::Socket;
 use super::splice::Splicer;
 use crate::body::Request;
-
 use crate::config::Scheme;
 use crate::layer::extension;
 use crate::tls::ClientCertificate;

@@ -59,11 +59,11 @@ pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unp
     let mut is_draining = false;
     let outcome = loop {
         tokio::select! {
-                            biased;
-                            outcome = &mut connection => break outcome,
-        () = &mut drain, if !is_draining => is_draining = true,
-                            () = &mut closed => return,
-                        }
+            biased;
+            outcome = &mut connection => break outcome,
+            () = &mut drain, if !is_draining => is_draining = true,
+            () = &mut closed => return,
+        }
         Pin::new(&mut connection).graceful_shutdown();
     };
 

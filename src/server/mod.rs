@@ -25,5 +25,4 @@ pub use connections::Connections;
 pub use heartbeat::Heartbeat;
 pub use listen::{Listener, bind};
 pub use service::Server;
-
 pub use threads::IoThreads;

@@ -1,5 +1,6 @@
 //! How the gateway dials an https:// cluster. Nothing here can turn verification off.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -15,7 +16,7 @@ use tokio_rustls::TlsConnector;
 use super::PROVIDER;
 use super::stores::{self, Certificates};
 use super::trust::{Trusted, verify_handshake_signatures};
-use crate::config::{Files, TlsFiles};
+use crate::config::{Files, TlsFiles, Trust};
 
 /// Equal when made from the same certificates, so that a reload keeps untouched connections.
 #[derive(Clone, Debug)]
@@ -31,6 +32,11 @@ impl PartialEq for Connector {
 }
 
 impl Connector {
+    /// Trusts this PEM file, or without one the system's roots, and shows no certificate.
+    pub fn trusting(ca_file: Option<&Path>, files: &mut Files) -> Result<Self> {
+        Self::load(&TlsFiles { trust: ca_file.map(|file| Trust::Pem(file.into())), identity: None }, files)
+    }
+
     pub fn load(wanted: &TlsFiles, files: &mut Files) -> Result<Self> {
         let trusted = wanted.trust.as_ref().map(|trust| stores::trusted(trust, files)).transpose()?;
         let key_pair = wanted.identity.as_ref().map(|identity| stores::key_pair(identity, files)).transpose()?;

@@ -78,7 +78,7 @@ impl Call {
     }
 
     /// The path and query for the cluster, in parts: the client's byte for byte, with the route's prefix exchanged.
-    pub(super) fn target<'a>(&'a self, request: &'a Request) -> [&'a str; 3] {
+    pub fn target<'a>(&'a self, request: &'a Request) -> [&'a str; 3] {
         let whole = request.uri().path_and_query().map_or("", |whole| whole.as_str());
         let rest = whole.get(self.prefix.length()..).unwrap_or_default();
         [&self.cluster.spec.destination.prefix, if rest.starts_with('/') { "" } else { "/" }, rest]

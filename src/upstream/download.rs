@@ -9,7 +9,6 @@ use http_body::{Frame, SizeHint};
 use tokio_util::io::poll_read_buf;
 
 use super::call::Call;
-
 use crate::failure::{Failure, MaybeSent};
 use crate::http1::{Framing, ResponseHead, Step};
 use crate::pool::Connection;

@@ -1,7 +1,6 @@
 //! Sends a request whose body streams from its client.
 
 use std::pin::pin;
-
 use std::time::Duration;
 
 use http::Method;

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
 use super::{Claims, Denial};
-use crate::config::{Files, IssuerUrl, TlsFiles, Trust};
+use crate::config::{Files, IssuerUrl};
 use crate::https::{Https, in_time};
 use crate::tls::Connector;
 
@@ -67,8 +67,7 @@ impl Issuer {
         files: &mut Files,
         earlier: &[Arc<Self>],
     ) -> Result<Arc<Self>> {
-        let trust = ca_file.map(|file| Trust::Pem(file.into()));
-        let https = Https(Connector::load(&TlsFiles { trust, identity: None }, files)?);
+        let https = Https(Connector::trusting(ca_file, files)?);
         let same = earlier.iter().find(|issuer| issuer.url == *url && issuer.https == https).cloned();
         Ok(same.unwrap_or_else(|| {
             let (known, fetch) = Default::default();
