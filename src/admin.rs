@@ -34,15 +34,19 @@ pub struct Admin {
 
 impl Admin {
     pub fn service(&'static self) -> Stack {
-        leak(move |request: Request| ready(Ok(self.respond(request.method(), request.uri().path()))).boxed())
+        leak(move |request: Request| {
+            ready(Ok(self.respond(request.method(), request.uri().path()))).boxed()
+        })
     }
 
     fn respond(&self, method: &Method, path: &str) -> Response {
-        let unready = |why: &'static str| body::response(StatusCode::SERVICE_UNAVAILABLE, TEXT, why);
+        let unready =
+            |why: &'static str| body::response(StatusCode::SERVICE_UNAVAILABLE, TEXT, why);
         match path {
-            _ if !matches!(*method, Method::GET | Method::HEAD) => {
-                error(StatusCode::METHOD_NOT_ALLOWED, "the admin port only serves GET")
-            }
+            _ if !matches!(*method, Method::GET | Method::HEAD) => error(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the admin port only serves GET",
+            ),
             "/healthz" | "/readyz" if self.heartbeats.iter().any(Heartbeat::is_stuck) => {
                 unready("an IO thread is stuck\n")
             }
@@ -58,8 +62,12 @@ impl Admin {
                     .own_work(Arc::default(), Priority::Poll)
                     .charge(Resource::Memory, text.capacity())
                 {
-                    Ok(charge) => body::response(StatusCode::OK, TEXT_FORMAT, charge.attach_to(text)),
-                    Err(exhausted) => error(StatusCode::SERVICE_UNAVAILABLE, &exhausted.to_string()),
+                    Ok(charge) => {
+                        body::response(StatusCode::OK, TEXT_FORMAT, charge.attach_to(text))
+                    }
+                    Err(exhausted) => {
+                        error(StatusCode::SERVICE_UNAVAILABLE, &exhausted.to_string())
+                    }
                 },
                 Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, &cause.to_string()),
             },
@@ -71,10 +79,17 @@ impl Admin {
     }
 
     fn scrape(&self) -> prometheus::Result<String> {
-        self.gateway.metrics.client_connections.set(self.clients.count() as i64);
+        self.gateway
+            .metrics
+            .client_connections
+            .set(self.clients.count() as i64);
         let mut families = self.gateway.metrics.gather();
         // With polls off, a cluster's last list may be of any age.
-        let polled = if self.gateway.fleet.is_polling() { self.gateway.fleet.statuses() } else { Vec::new() };
+        let polled = if self.gateway.fleet.is_polling() {
+            self.gateway.fleet.statuses()
+        } else {
+            Vec::new()
+        };
         families.extend(
             cluster_metrics::collect(self.gateway, &polled)?
                 .into_iter()
@@ -89,25 +104,50 @@ impl Admin {
     }
 
     fn budget_metrics(&self) -> prometheus::Result<Vec<MetricFamily>> {
-        let used = IntGaugeVec::new(opts("budget_used", "What is charged to each part of the budget."), &["resource"])?;
-        let capacity =
-            IntGaugeVec::new(opts("budget_capacity", "The size of each part of the budget."), &["resource"])?;
-        let evicted = IntCounter::with_opts(opts("clients_evicted_total", "Idle connections closed to make room."))?;
-        let dropped = IntCounter::with_opts(opts("log_lines_dropped_total", "Lines that a slow log reader missed."))?;
+        let used = IntGaugeVec::new(
+            opts("budget_used", "What is charged to each part of the budget."),
+            &["resource"],
+        )?;
+        let capacity = IntGaugeVec::new(
+            opts("budget_capacity", "The size of each part of the budget."),
+            &["resource"],
+        )?;
+        let evicted = IntCounter::with_opts(opts(
+            "clients_evicted_total",
+            "Idle connections closed to make room.",
+        ))?;
+        let dropped = IntCounter::with_opts(opts(
+            "log_lines_dropped_total",
+            "Lines that a slow log reader missed.",
+        ))?;
         let budget = self.gateway.budget;
-        let parts = Resource::VARIANTS.iter().map(|part| (part.into(), budget.used(*part), budget.capacity(*part)));
-        for (name, taken, size) in
-            parts.chain([("client_memory", self.clients.memory.used(), budget.plan.clients.memory)])
-        {
+        let parts = Resource::VARIANTS
+            .iter()
+            .map(|part| (part.into(), budget.used(*part), budget.capacity(*part)));
+        for (name, taken, size) in parts.chain([(
+            "client_memory",
+            self.clients.memory.used(),
+            budget.plan.clients.memory,
+        )]) {
             used.with_label_values(&[name]).set(taken as i64);
             capacity.with_label_values(&[name]).set(size as i64);
         }
         evicted.inc_by(self.clients.evictions.load(Relaxed));
         dropped.inc_by(dropped_log_lines());
-        Ok([used.collect(), capacity.collect(), evicted.collect(), dropped.collect()].concat())
+        Ok([
+            used.collect(),
+            capacity.collect(),
+            evicted.collect(),
+            dropped.collect(),
+        ]
+        .concat())
     }
 }
 
 fn error(status: StatusCode, text: &str) -> Response {
-    body::response(status, body::JSON, serde_json::json!({"errors": [text]}).to_string())
+    body::response(
+        status,
+        body::JSON,
+        serde_json::json!({"errors": [text]}).to_string(),
+    )
 }

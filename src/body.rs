@@ -38,14 +38,20 @@ pub enum Ending {
 
 impl Body {
     pub fn full(bytes: impl Into<Bytes>) -> Self {
-        Self { start: bytes.into(), rest: None }
+        Self {
+            start: bytes.into(),
+            rest: None,
+        }
     }
 
     pub fn stream(
         start: Bytes,
         rest: impl http_body::Body<Data = Bytes, Error = Failure> + Send + Sync + 'static,
     ) -> Self {
-        Self { start, rest: (!rest.is_end_stream()).then(|| rest.boxed()) }
+        Self {
+            start,
+            rest: (!rest.is_end_stream()).then(|| rest.boxed()),
+        }
     }
 
     /// All of it, if it is in memory. Only such a body can be sent twice.
@@ -63,23 +69,38 @@ impl Body {
         }
         let (mut held, mut charge) = (Vec::new(), payer.no_charge(Resource::Memory));
         while held.len() <= limit {
-            let Some(frame) = self.frame().await else { return Ok(Self::full(charge.attach_to(held))) };
+            let Some(frame) = self.frame().await else {
+                return Ok(Self::full(charge.attach_to(held)));
+            };
             let data = frame?.into_data().unwrap_or_default();
             if held.len() + data.len() > held.capacity() {
-                let capacity = (held.len() + data.len()).max(declared as usize).max(2 * held.len());
+                let capacity = (held.len() + data.len())
+                    .max(declared as usize)
+                    .max(2 * held.len());
                 let unpaid = capacity.saturating_sub(held.capacity().max(PREPAID));
                 charge.grow(unpaid).map_err(MaybeSent::Exhausted)?;
                 held.reserve_exact(capacity - held.len());
             }
             held.extend_from_slice(&data);
         }
-        Ok(Self { start: charge.attach_to(held), rest: self.rest })
+        Ok(Self {
+            start: charge.attach_to(held),
+            rest: self.rest,
+        })
     }
 
     /// Calls `on_end` when the stream has ended, or at once if there is none.
     pub fn on_end(mut self, on_end: impl FnOnce(Ending) + Send + Sync + Unpin + 'static) -> Self {
         match self.rest.take() {
-            Some(stream) => self.rest = Some(OnEnd { stream, on_end: Some(on_end) }.boxed()),
+            Some(stream) => {
+                self.rest = Some(
+                    OnEnd {
+                        stream,
+                        on_end: Some(on_end),
+                    }
+                    .boxed(),
+                )
+            }
             None => on_end(Ending::Complete),
         }
         self
@@ -90,11 +111,16 @@ impl http_body::Body for Body {
     type Data = Bytes;
     type Error = Failure;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         if !self.start.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start)))));
         }
-        self.rest.as_mut().map_or(Poll::Ready(None), |rest| Pin::new(rest).poll_frame(cx))
+        self.rest
+            .as_mut()
+            .map_or(Poll::Ready(None), |rest| Pin::new(rest).poll_frame(cx))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -103,7 +129,10 @@ impl http_body::Body for Body {
 
     fn size_hint(&self) -> SizeHint {
         SizeHint::with_exact(self.start.len() as u64)
-            + self.rest.as_ref().map_or(SizeHint::with_exact(0), BoxBody::size_hint)
+            + self
+                .rest
+                .as_ref()
+                .map_or(SizeHint::with_exact(0), BoxBody::size_hint)
     }
 }
 
@@ -124,7 +153,10 @@ impl<F: FnOnce(Ending) + Unpin> http_body::Body for OnEnd<F> {
     type Data = Bytes;
     type Error = Failure;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let frame = ready!(Pin::new(&mut self.stream).poll_frame(cx));
         match frame {
             Some(Err(_)) => self.end(Ending::Failed),
@@ -150,22 +182,32 @@ impl<F: FnOnce(Ending)> Drop for OnEnd<F> {
 }
 
 /// A response that the gateway makes itself.
-pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub fn response(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response {
     let mut response = Box::new(http::Response::new(Body::full(body)));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
 pub fn is_html(response: &Response) -> bool {
-    response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
+    response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
 }
 
 /// A copy of a request without its body.
 pub fn head_of(request: &Request) -> Request {
     let mut copy = Request::new(Body::default());
     (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
-    (*copy.headers_mut(), *copy.extensions_mut()) = (request.headers().clone(), request.extensions().clone());
+    (*copy.headers_mut(), *copy.extensions_mut()) =
+        (request.headers().clone(), request.extensions().clone());
     copy
 }
 
@@ -175,7 +217,13 @@ pub fn map_body(mut response: Response, change: impl FnOnce(Body) -> Body) -> Re
 }
 
 /// Reads the body into memory, as `Body::buffer` does.
-pub async fn buffered(mut response: Response, limit: usize, payer: &Arc<Payer>) -> Result<Response, Failure> {
-    *response.body_mut() = std::mem::take(response.body_mut()).buffer(limit, payer).await?;
+pub async fn buffered(
+    mut response: Response,
+    limit: usize,
+    payer: &Arc<Payer>,
+) -> Result<Response, Failure> {
+    *response.body_mut() = std::mem::take(response.body_mut())
+        .buffer(limit, payer)
+        .await?;
     Ok(response)
 }

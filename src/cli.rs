@@ -9,7 +9,9 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::config::{self, ClusterUrl, Count, Dial, HostName, ListenAddress, LogFormat, LogLevel, Source};
+use crate::config::{
+    self, ClusterUrl, Count, Dial, HostName, ListenAddress, LogFormat, LogLevel, Source,
+};
 use crate::flink::ClusterName;
 use crate::{app, telemetry};
 
@@ -54,7 +56,13 @@ enum Command {
 #[derive(Args)]
 struct Flags {
     /// The YAML configuration file
-    #[arg(long, short, global = true, env = "FLINK_GATEWAY_CONFIG", value_name = "FILE")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        env = "FLINK_GATEWAY_CONFIG",
+        value_name = "FILE"
+    )]
     config: Option<PathBuf>,
     /// A cluster to serve; repeat a name to list its replicas
     #[arg(
@@ -70,27 +78,67 @@ struct Flags {
     #[arg(long, global = true, env = "FLINK_GATEWAY_KUBERNETES", value_parser = BoolishValueParser::new())]
     kubernetes: bool,
     /// How to reach the discovered clusters [default: pod]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_KUBERNETES_DIAL", value_name = "WAY", ignore_case = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_KUBERNETES_DIAL",
+        value_name = "WAY",
+        ignore_case = true
+    )]
     kubernetes_dial: Option<Dial>,
 
     /// Discover only in these namespaces [default: all]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_KUBERNETES_NAMESPACE", value_name = "NAME", value_delimiter = ',')]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_KUBERNETES_NAMESPACE",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     kubernetes_namespace: Vec<HostName>,
 
     /// Where clients connect [default: 127.0.0.1:8080]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_LISTEN", value_name = "ADDRESS", value_delimiter = ',')]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_LISTEN",
+        value_name = "ADDRESS",
+        value_delimiter = ','
+    )]
     listen: Vec<ListenAddress>,
     /// Where /metrics, /healthz and /readyz are [default: 127.0.0.1:9081]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_ADMIN_LISTEN", value_name = "ADDRESS")]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_ADMIN_LISTEN",
+        value_name = "ADDRESS"
+    )]
     admin_listen: Option<ListenAddress>,
     /// Event loops that carry all traffic [default: the cores granted, at most 4]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_IO_THREADS", value_name = "N")]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_IO_THREADS",
+        value_name = "N"
+    )]
     io_threads: Option<Count>,
     /// The form of log lines [default: text]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_LOG_FORMAT",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     log_format: Option<LogFormat>,
     /// The least important lines to log [default: info]
-    #[arg(long, global = true, env = "FLINK_GATEWAY_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_LOG_LEVEL",
+        value_name = "LEVEL",
+        ignore_case = true
+    )]
     log_level: Option<LogLevel>,
     /// Log each request, with a request id
     #[arg(long, global = true, env = "FLINK_GATEWAY_ACCESS_LOG", value_parser = BoolishValueParser::new())]
@@ -102,7 +150,12 @@ impl Flags {
         // Not a clap parser, whose error would repeat the value.
         let clusters: Result<_, String> = self.cluster.iter().map(|flag| named_url(flag)).collect();
         let clusters = clusters.unwrap_or_else(|cause| {
-            Cli::command().error(clap::error::ErrorKind::InvalidValue, format!("--cluster: {cause}")).exit()
+            Cli::command()
+                .error(
+                    clap::error::ErrorKind::InvalidValue,
+                    format!("--cluster: {cause}"),
+                )
+                .exit()
         });
         Source {
             file: self.config,
@@ -121,7 +174,9 @@ impl Flags {
 }
 
 fn named_url(flag: &str) -> Result<(ClusterName, ClusterUrl), String> {
-    let (name, url) = flag.split_once('=').ok_or("needs NAME=URL, such as orders=http://jobmanager:8081")?;
+    let (name, url) = flag
+        .split_once('=')
+        .ok_or("needs NAME=URL, such as orders=http://jobmanager:8081")?;
     Ok((name.trim().parse()?, url.parse()?))
 }
 
@@ -131,7 +186,9 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            format!("{error:#}").lines().for_each(|line| eprintln!("error: {line}"));
+            format!("{error:#}")
+                .lines()
+                .for_each(|line| eprintln!("error: {line}"));
             ExitCode::FAILURE
         }
     }
@@ -139,17 +196,25 @@ pub fn main() -> ExitCode {
 
 fn run(Cli { command, flags }: Cli) -> Result<()> {
     // The control thread. Its one helper looks up the API server's name.
-    let control = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+    let control = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(1)
+        .build()?;
     let mut output = Vec::new();
     match command {
         None => control.block_on(app::serve(flags.into_source()))?,
         Some(Command::Check { no_files }) => {
-            output = control.block_on(app::check(&flags.into_source(), no_files))?.into()
+            output = control
+                .block_on(app::check(&flags.into_source(), no_files))?
+                .into()
         }
         Some(Command::Schema) => output = config::schema().into(),
-        Some(Command::Completions { shell }) => {
-            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut output)
-        }
+        Some(Command::Completions { shell }) => clap_complete::generate(
+            shell,
+            &mut Cli::command(),
+            env!("CARGO_PKG_NAME"),
+            &mut output,
+        ),
     }
     control.shutdown_background();
     match io::stdout().write_all(&output) {

@@ -27,15 +27,21 @@ pub enum NotSent {
     /// By something on the way to the cluster.
     #[error("{0}")]
     Refused(&'static str),
-    #[error("too many requests are waiting for it; raise max_connections or max_queue if it can take more")]
+    #[error(
+        "too many requests are waiting for it; raise max_connections or max_queue if it can take more"
+    )]
     QueueFull,
-    #[error("no connection came free within queue_timeout; raise max_connections if it can take more")]
+    #[error(
+        "no connection came free within queue_timeout; raise max_connections if it can take more"
+    )]
     QueueTimeout,
     #[error(transparent)]
     Exhausted(Resource),
     #[error("it was removed or moved while the request waited; try again")]
     Removed,
-    #[error("it redirects to another host, as a standby does; list that host among its URLs, or try again")]
+    #[error(
+        "it redirects to another host, as a standby does; list that host among its URLs, or try again"
+    )]
     Standby,
     #[error("the jar may be on a replica that does not respond; try again, or upload it again")]
     JarOutOfReach,
@@ -47,7 +53,9 @@ pub enum NotSent {
 pub enum MaybeSent {
     #[error("{0}")]
     Broken(&'static str),
-    #[error("it stayed silent for too long; check the JobManager, or raise read_timeout or deploy_timeout")]
+    #[error(
+        "it stayed silent for too long; check the JobManager, or raise read_timeout or deploy_timeout"
+    )]
     TimedOut,
     #[error(transparent)]
     Exhausted(Resource),
@@ -63,15 +71,23 @@ pub enum ClientError {
     PlainOnTlsPort,
     #[error("the request's head is over 64 KiB or 100 headers; send fewer headers or cookies")]
     HeadTooLarge,
-    #[error("the request's head is over 8 KiB, which Flink mishandles; send fewer or shorter headers")]
+    #[error(
+        "the request's head is over 8 KiB, which Flink mishandles; send fewer or shorter headers"
+    )]
     HeadTooLargeForFlink,
-    #[error("the request line is over 4096 bytes, which Flink cannot read; shorten the path or query")]
+    #[error(
+        "the request line is over 4096 bytes, which Flink cannot read; shorten the path or query"
+    )]
     UriTooLong,
-    #[error("the path could lead out of this cluster's URL; remove its `..`, `.` and empty segments")]
+    #[error(
+        "the path could lead out of this cluster's URL; remove its `..`, `.` and empty segments"
+    )]
     DotSegment,
     #[error("the request arrived too slowly; see clients.head_timeout and clients.stall_timeout")]
     TooSlow,
-    #[error("the upload was slow, and another caller needed the connection; Flink did not get it, so try again")]
+    #[error(
+        "the upload was slow, and another caller needed the connection; Flink did not get it, so try again"
+    )]
     SlowUpload,
     #[error("the request's body is over the cluster's max_upload_size; raise that setting")]
     BodyTooLarge,
@@ -81,7 +97,9 @@ pub enum ClientError {
     BadHost,
     #[error("the only transfer coding that Flink reads is chunked")]
     TransferCoding,
-    #[error("the gateway has no memory to spare for a head this large; try again, or raise memory_limit")]
+    #[error(
+        "the gateway has no memory to spare for a head this large; try again, or raise memory_limit"
+    )]
     NoMemoryForHead,
     #[error("the client closed its connection before the request was sent")]
     Left,
@@ -91,7 +109,8 @@ impl MaybeSent {
     pub const CUT_OFF: Self = Self::Broken(CUT_OFF);
 }
 
-const CUT_OFF: &str = "the connection broke before the response was complete; see the JobManager's log";
+const CUT_OFF: &str =
+    "the connection broke before the response was complete; see the JobManager's log";
 
 /// With TLS 1.3, a refused client certificate shows only after the handshake.
 pub fn explain_io(error: &io::Error) -> &'static str {

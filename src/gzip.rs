@@ -21,17 +21,31 @@ pub const ENCODER_MEMORY: usize = 512 * 1024;
 const SMALLEST: u64 = 1024;
 
 pub fn is_accepted(headers: &HeaderMap) -> bool {
-    let codings =
-        headers.get_all(ACCEPT_ENCODING).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(','));
-    codings.map(|coding| coding.split_once(';').unwrap_or((coding, ""))).any(|(name, weight)| {
-        name.trim().eq_ignore_ascii_case("gzip") && weight.trim().get(2..).and_then(|q| q.parse().ok()) != Some(0.0)
-    })
+    let codings = headers
+        .get_all(ACCEPT_ENCODING)
+        .iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(','));
+    codings
+        .map(|coding| coding.split_once(';').unwrap_or((coding, "")))
+        .any(|(name, weight)| {
+            name.trim().eq_ignore_ascii_case("gzip")
+                && weight.trim().get(2..).and_then(|q| q.parse().ok()) != Some(0.0)
+        })
 }
 
 pub fn is_worthwhile(response: &Response) -> bool {
-    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    let kind = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|kind| kind.to_str().ok())
+        .unwrap_or_default();
     response.status() == StatusCode::OK
-        && response.body().size_hint().exact().is_none_or(|size| size >= SMALLEST)
+        && response
+            .body()
+            .size_hint()
+            .exact()
+            .is_none_or(|size| size >= SMALLEST)
         && !response.headers().contains_key(CONTENT_ENCODING)
         && (!kind.starts_with("image/") || kind.starts_with("image/svg"))
 }
@@ -44,15 +58,25 @@ pub fn label(headers: &mut HeaderMap) {
 /// At the fastest level, since this runs on a thread that other clients share. A pause in the body flushes.
 pub fn stream(body: Body) -> Body {
     let plain = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let pieces = ReaderStream::with_capacity(GzipEncoder::with_quality(plain, Level::Fastest), 32 * 1024);
-    Body::stream(Bytes::new(), StreamBody::new(pieces.map_ok(Frame::data).map_err(|_| MaybeSent::CUT_OFF.into())))
+    let pieces =
+        ReaderStream::with_capacity(GzipEncoder::with_quality(plain, Level::Fastest), 32 * 1024);
+    Body::stream(
+        Bytes::new(),
+        StreamBody::new(
+            pieces
+                .map_ok(Frame::data)
+                .map_err(|_| MaybeSent::CUT_OFF.into()),
+        ),
+    )
 }
 
 /// Takes some 30 ms for a megabyte.
 pub fn thoroughly(plain: &[u8]) -> Vec<u8> {
     let mut encoder = Compressor::new(CompressionLvl::new(9).unwrap_or_default());
     let mut compressed = vec![0; encoder.gzip_compress_bound(plain.len())];
-    let size = encoder.gzip_compress(plain, &mut compressed).expect("the bound is enough");
+    let size = encoder
+        .gzip_compress(plain, &mut compressed)
+        .expect("the bound is enough");
     compressed.truncate(size);
     compressed
 }
@@ -72,7 +96,10 @@ mod tests {
             ("", false),
         ] {
             assert_eq!(
-                is_accepted(&HeaderMap::from_iter([(ACCEPT_ENCODING, line.parse().unwrap())])),
+                is_accepted(&HeaderMap::from_iter([(
+                    ACCEPT_ENCODING,
+                    line.parse().unwrap()
+                )])),
                 expected,
                 "{line}"
             );

@@ -34,7 +34,10 @@ impl<M: Clone, S> Layer<S> for Around<M> {
     type Service = Stage<M, S>;
 
     fn layer(&self, next: S) -> Stage<M, S> {
-        Stage { middleware: self.0.clone(), next }
+        Stage {
+            middleware: self.0.clone(),
+            next,
+        }
     }
 }
 
@@ -44,7 +47,10 @@ pub struct Stage<M, S> {
 }
 
 impl<M: Middleware, S: Next<M::Error>> Next<M::Error> for Stage<M, S> {
-    fn run(&self, request: &mut Request) -> impl Future<Output = Result<Response, M::Error>> + Send {
+    fn run(
+        &self,
+        request: &mut Request,
+    ) -> impl Future<Output = Result<Response, M::Error>> + Send {
         self.middleware.handle(request, &self.next)
     }
 }
@@ -72,18 +78,26 @@ impl<E, S: Next<E>> Next<E> for &S {
 }
 
 /// A whole list as a plain function, which unlike tower's boxed service needs no clone for each request.
-pub type Stack<E = Rejection> = &'static (dyn Fn(Request) -> BoxFuture<'static, Result<Response, E>> + Send + Sync);
+pub type Stack<E = Rejection> =
+    &'static (dyn Fn(Request) -> BoxFuture<'static, Result<Response, E>> + Send + Sync);
 
 pub fn erase<S, E>(service: S) -> Stack<E>
 where
-    S: Service<Request, Future = BoxFuture<'static, Result<Response, E>>> + Copy + Send + Sync + 'static,
+    S: Service<Request, Future = BoxFuture<'static, Result<Response, E>>>
+        + Copy
+        + Send
+        + Sync
+        + 'static,
 {
     leak(move |request| { service }.call(request))
 }
 
 /// The extension that an earlier layer of the same list has inserted.
 pub fn extension<T: Send + Sync + 'static>(request: &Request) -> &T {
-    request.extensions().get().expect("an earlier layer inserts this extension")
+    request
+        .extensions()
+        .get()
+        .expect("an earlier layer inserts this extension")
 }
 
 /// State that lives as long as the process needs no reference count for threads to contend on.

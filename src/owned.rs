@@ -3,7 +3,10 @@
 use bytes::Bytes;
 
 /// The guard is dropped with the last copy of the bytes.
-pub fn bytes_holding(bytes: impl AsRef<[u8]> + Send + 'static, guard: impl Send + 'static) -> Bytes {
+pub fn bytes_holding(
+    bytes: impl AsRef<[u8]> + Send + 'static,
+    guard: impl Send + 'static,
+) -> Bytes {
     struct Guarded<B, G>(B, G);
 
     impl<B: AsRef<[u8]>, G> AsRef<[u8]> for Guarded<B, G> {

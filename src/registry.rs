@@ -80,10 +80,18 @@ impl Registry {
 
     /// The snapshot that follows this one. A name that stays keeps its pool and its counts.
     pub fn next(&self, specs: Vec<Spec>, complete: bool, resolver: &Arc<Resolver>) -> Self {
-        let mut next = Self { complete, ..Self::default() };
-        let (aliases, specs): (Vec<_>, Vec<_>) = specs.into_iter().partition(|spec| spec.alias_of.is_some());
+        let mut next = Self {
+            complete,
+            ..Self::default()
+        };
+        let (aliases, specs): (Vec<_>, Vec<_>) =
+            specs.into_iter().partition(|spec| spec.alias_of.is_some());
         for spec in specs {
-            next.hosts.extend(spec.hosts.iter().map(|host| (host.as_str().into(), spec.name.clone())));
+            next.hosts.extend(
+                spec.hosts
+                    .iter()
+                    .map(|host| (host.as_str().into(), spec.name.clone())),
+            );
             let cluster = match self.clusters.get(&spec.name) {
                 Some(known) if known.spec == spec => known.clone(),
                 // A request that waits already has the old prefix, which may be another cluster's at the new address.
@@ -98,13 +106,19 @@ impl Registry {
             next.clusters.insert(cluster.spec.name.clone(), cluster);
         }
         for spec in aliases {
-            if let Some(side) = spec.alias_of.as_ref().and_then(|side| next.clusters.get(side)) {
+            if let Some(side) = spec
+                .alias_of
+                .as_ref()
+                .and_then(|side| next.clusters.get(side))
+            {
                 let alias = Cluster::sharing(spec, side.backend.clone(), side.statuses.clone());
                 next.aliases.insert(alias.spec.name.clone(), alias);
             }
         }
         let stays = |old: &Cluster| {
-            next.clusters.get(&old.spec.name).is_some_and(|new| Arc::ptr_eq(&new.backend, &old.backend))
+            next.clusters
+                .get(&old.spec.name)
+                .is_some_and(|new| Arc::ptr_eq(&new.backend, &old.backend))
         };
         for gone in self.clusters().filter(|old| !stays(old)) {
             gone.backend.pool.close();
@@ -124,8 +138,18 @@ impl Cluster {
 
     fn sharing(spec: Spec, backend: Arc<Backend>, statuses: Arc<StatusCounts>) -> Arc<Self> {
         Arc::new(Self {
-            name_header: spec.listed_as().as_str().try_into().expect("a cluster name is a valid header"),
-            longest_host: spec.destination.origins.iter().map(|origin| origin.authority().len()).max().unwrap_or(0),
+            name_header: spec
+                .listed_as()
+                .as_str()
+                .try_into()
+                .expect("a cluster name is a valid header"),
+            longest_host: spec
+                .destination
+                .origins
+                .iter()
+                .map(|origin| origin.authority().len())
+                .max()
+                .unwrap_or(0),
             spec,
             backend,
             statuses,
@@ -146,5 +170,9 @@ pub fn test_cluster_with(config: &crate::config::Config) -> Arc<Cluster> {
         operator_port: None,
         alias_of: None,
     };
-    Registry::default().next(vec![spec], true, &Arc::new(Resolver::new(None))).get("a").unwrap().clone()
+    Registry::default()
+        .next(vec![spec], true, &Arc::new(Resolver::new(None)))
+        .get("a")
+        .unwrap()
+        .clone()
 }

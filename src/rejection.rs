@@ -33,18 +33,29 @@ pub struct Reason(pub &'static str);
 
 impl Rejection {
     pub fn new(status: u16, reason: &'static str, text: String) -> Self {
-        Self { status, reason: Reason(reason), text: text.into() }
+        Self {
+            status,
+            reason: Reason(reason),
+            text: text.into(),
+        }
     }
 
     pub const fn fixed(status: u16, reason: &'static str, text: &'static str) -> Self {
-        Self { status, reason: Reason(reason), text: Cow::Borrowed(text) }
+        Self {
+            status,
+            reason: Reason(reason),
+            text: Cow::Borrowed(text),
+        }
     }
 
     pub fn of_failure(failure: Failure, cluster: &ClusterName, is_harmless: bool) -> Self {
         let (status_if_mutating, reason) = match failure {
             Failure::Client(error) => return error.into(),
             Failure::NotSent(
-                NotSent::Unreachable(_) | NotSent::Refused(_) | NotSent::Standby | NotSent::JarOutOfReach,
+                NotSent::Unreachable(_)
+                | NotSent::Refused(_)
+                | NotSent::Standby
+                | NotSent::JarOutOfReach,
             ) => (503, "unreachable"),
             Failure::NotSent(NotSent::Removed) => (503, "unknown-cluster"),
             Failure::NotSent(NotSent::Exhausted(resource)) => (503, reason_for(resource)),
@@ -64,7 +75,11 @@ impl Rejection {
                  The request may have taken effect; check the cluster before you repeat it"
             ),
         };
-        Self::new(if is_harmless { 503 } else { status_if_mutating }, reason, text)
+        Self::new(
+            if is_harmless { 503 } else { status_if_mutating },
+            reason,
+            text,
+        )
     }
 
     /// A site's own error, with its status and, if this gateway knows it, its reason.
@@ -83,8 +98,14 @@ impl Rejection {
             "body-too-large",
             "loop",
         ];
-        let text = shortened(text.trim_start_matches(SIGNATURE).trim_end_matches('.'), 500);
-        let reason = KNOWN.into_iter().find(|known| reason == known).unwrap_or("site-error");
+        let text = shortened(
+            text.trim_start_matches(SIGNATURE).trim_end_matches('.'),
+            500,
+        );
+        let reason = KNOWN
+            .into_iter()
+            .find(|known| reason == known)
+            .unwrap_or("site-error");
         Self::new(status.as_u16(), reason, format!("site {site} says: {text}"))
     }
 
@@ -95,13 +116,17 @@ impl Rejection {
 
     /// Gives a response this error's status and reason.
     pub fn label(&self, mut response: Response) -> Response {
-        *response.status_mut() = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        *response.status_mut() =
+            StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         response.extensions_mut().insert(self.reason);
-        response.headers_mut().insert(REASON, HeaderValue::from_static(self.reason.0));
+        response
+            .headers_mut()
+            .insert(REASON, HeaderValue::from_static(self.reason.0));
         if self.status == 401 {
-            response
-                .headers_mut()
-                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"flink-rest-gateway\""));
+            response.headers_mut().insert(
+                WWW_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"flink-rest-gateway\""),
+            );
         }
         response
     }
@@ -111,7 +136,9 @@ impl From<ClientError> for Rejection {
     fn from(error: ClientError) -> Self {
         use ClientError::*;
         let (status, reason) = match error {
-            Malformed | PlainOnTlsPort | DotSegment | BadHost | TransferCoding | Left => (400, "bad-request"),
+            Malformed | PlainOnTlsPort | DotSegment | BadHost | TransferCoding | Left => {
+                (400, "bad-request")
+            }
             TooSlow | SlowUpload => (408, "client-timeout"),
             BodyTooLarge | UnexpectedBody => (413, "body-too-large"),
             UriTooLong => (414, "uri-too-long"),

@@ -61,7 +61,10 @@ impl Prefix {
 impl Router {
     pub fn new(config: &Config) -> Self {
         Self {
-            template: config.host_template.clone().map(|template| template.with_sites(config.sites.keys())),
+            template: config
+                .host_template
+                .clone()
+                .map(|template| template.with_sites(config.sites.keys())),
             public_url: config.public_url.clone(),
             trusted_proxies: config.trusted_proxies.to_vec(),
             own_hosts: config.allowed_hosts.to_vec(),
@@ -77,7 +80,10 @@ impl Router {
         is_browser: impl Fn() -> bool,
     ) -> Match<'a> {
         let host = host_of(authority);
-        let by_host = |name| Match::Cluster { name, prefix: Prefix::OwnOrigin };
+        let by_host = |name| Match::Cluster {
+            name,
+            prefix: Prefix::OwnOrigin,
+        };
         if let Some(name) = registry.owner_of(&host) {
             return by_host(name.as_str().into());
         }
@@ -94,11 +100,15 @@ impl Router {
             }
         }
         const CLUSTERS: &str = "/clusters/";
-        match path.strip_prefix(CLUSTERS).and_then(|rest| rest.split('/').next()) {
+        match path
+            .strip_prefix(CLUSTERS)
+            .and_then(|rest| rest.split('/').next())
+        {
             None | Some("") => Match::Fleet,
-            Some(name) => {
-                Match::Cluster { name: name.into(), prefix: Prefix::SharedOrigin(CLUSTERS.len() + name.len()) }
-            }
+            Some(name) => Match::Cluster {
+                name: name.into(),
+                prefix: Prefix::SharedOrigin(CLUSTERS.len() + name.len()),
+            },
         }
     }
 
@@ -116,16 +126,28 @@ impl Router {
     /// The host at which a browser opens this cluster's UI. A browser on `localhost` can use names under that.
     pub fn host_for(&self, registry: &Registry, cluster: &Spec, is_local: bool) -> Option<String> {
         let name = cluster.name.as_str();
-        let templated = self.template.as_ref().and_then(|template| template.host_for(name));
+        let templated = self
+            .template
+            .as_ref()
+            .and_then(|template| template.host_for(name));
         let listed = cluster.hosts.iter().map(|host| host.as_str().into());
-        let mut hosts = templated.into_iter().chain(listed).chain(is_local.then(|| format!("{name}{LOCAL}")));
+        let mut hosts = templated
+            .into_iter()
+            .chain(listed)
+            .chain(is_local.then(|| format!("{name}{LOCAL}")));
         hosts.find(|host| {
-            (!is_local || host.ends_with(LOCAL)) && self.cluster_at(registry, host).is_some_and(|found| found == name)
+            (!is_local || host.ends_with(LOCAL))
+                && self
+                    .cluster_at(registry, host)
+                    .is_some_and(|found| found == name)
         })
     }
 
     fn cluster_in<'a>(&self, host: &'a str) -> Option<Cow<'a, str>> {
-        let templated = self.template.as_ref().and_then(|template| template.cluster_in(host));
+        let templated = self
+            .template
+            .as_ref()
+            .and_then(|template| template.cluster_in(host));
         templated.or_else(|| host.strip_suffix(LOCAL).map(Cow::from))
     }
 
@@ -138,30 +160,54 @@ impl Router {
                 .is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
             || host == "localhost"
             || self.own_hosts.iter().any(|own| own.as_str() == host)
-            || self.public_url.as_ref().is_some_and(|url| url.0.host_str() == Some(host))
+            || self
+                .public_url
+                .as_ref()
+                .is_some_and(|url| url.0.host_str() == Some(host))
     }
 }
 
 /// Host and port, as the client wrote them.
 pub fn authority_of(request: &Request) -> &str {
     // A Host that is not text must not pass for a missing one.
-    let from_header = || request.headers().get(HOST).map_or("", |host| host.to_str().unwrap_or("?"));
-    request.uri().authority().map_or_else(from_header, |authority| authority.as_str())
+    let from_header = || {
+        request
+            .headers()
+            .get(HOST)
+            .map_or("", |host| host.to_str().unwrap_or("?"))
+    };
+    request
+        .uri()
+        .authority()
+        .map_or_else(from_header, |authority| authority.as_str())
 }
 
 pub fn is_browser(headers: &HeaderMap) -> bool {
-    headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
+    headers
+        .get(USER_AGENT)
+        .is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
 }
 
 /// Whether the browser will show the response as a page of its own. Over plain HTTP, a frame looks the same.
 pub fn opens_a_page(headers: &HeaderMap) -> bool {
-    let accepts_html = || headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"));
-    is_browser(headers) && headers.get("sec-fetch-dest").map_or_else(accepts_html, |kind| kind == "document")
+    let accepts_html = || {
+        headers
+            .get(ACCEPT)
+            .is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"))
+    };
+    is_browser(headers)
+        && headers
+            .get("sec-fetch-dest")
+            .map_or_else(accepts_html, |kind| kind == "document")
 }
 
 /// The way from a path up to the gateway's root. A relative link holds under whatever path a proxy in front adds.
 pub fn up_to_root(depth: usize) -> String {
-    if depth > 1 { "../".repeat(depth - 1) } else { "./".into() }
+    if depth > 1 {
+        "../".repeat(depth - 1)
+    } else {
+        "./".into()
+    }
 }
 
 pub fn depth_of(path: &str) -> usize {
@@ -170,7 +216,11 @@ pub fn depth_of(path: &str) -> usize {
 
 /// The host and the port, with its colon, of a Host header.
 pub fn split_port(authority: &str) -> (&str, &str) {
-    let digits = authority.bytes().rev().take_while(u8::is_ascii_digit).count();
+    let digits = authority
+        .bytes()
+        .rev()
+        .take_while(u8::is_ascii_digit)
+        .count();
     match authority[..authority.len() - digits].strip_suffix(':') {
         Some(host) => authority.split_at(host.len()),
         None => (authority, ""),
@@ -179,7 +229,11 @@ pub fn split_port(authority: &str) -> (&str, &str) {
 
 fn host_of(authority: &str) -> Cow<'_, str> {
     let host = split_port(authority).0.trim_end_matches('.');
-    if host.bytes().any(|b| b.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+    if host.bytes().any(|b| b.is_ascii_uppercase()) {
+        host.to_ascii_lowercase().into()
+    } else {
+        host.into()
+    }
 }
 
 /// `{id}.{namespace}` for `{id}-rest.{namespace}[.svc[.…]]`.

@@ -17,7 +17,9 @@ pub struct Timer {
 impl Timer {
     /// Ready once `limit` has passed since the first call after `stop`.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<()> {
-        let sleep = self.sleep.get_or_insert_with(|| Box::pin(sleep_until(Instant::now() + limit)));
+        let sleep = self
+            .sleep
+            .get_or_insert_with(|| Box::pin(sleep_until(Instant::now() + limit)));
         if !std::mem::replace(&mut self.is_running, true) {
             sleep.as_mut().reset(Instant::now() + limit);
         }

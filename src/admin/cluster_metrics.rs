@@ -17,18 +17,40 @@ pub(super) fn collect(
     polled: &[(ClusterName, Arc<Status>)],
 ) -> prometheus::Result<Vec<MetricFamily>> {
     let clusters = IntGauge::with_opts(opts("clusters", "Known clusters."))?;
-    let requests = IntCounterVec::new(opts("requests_total", "Responses by status."), &["cluster", "code"])?;
-    let connects = IntCounterVec::new(opts("upstream_connects_total", "Connections made."), &["cluster"])?;
-    let connections = IntGaugeVec::new(opts("upstream_connections", "Sockets to the cluster."), &["cluster", "state"])?;
-    let queued = IntGaugeVec::new(opts("upstream_queued", "Calls waiting for a connection."), &["cluster"])?;
-    let up = IntGaugeVec::new(opts("cluster_up", "1 if the last poll succeeded."), &["cluster"])?;
-    let site_up = IntGaugeVec::new(opts("site_up", "1 if the site's last poll succeeded."), &["site"])?;
-    let jobs =
-        IntGaugeVec::new(opts("jobs", "Jobs by the state that the merged lists give them."), &["cluster", "state"])?;
+    let requests = IntCounterVec::new(
+        opts("requests_total", "Responses by status."),
+        &["cluster", "code"],
+    )?;
+    let connects = IntCounterVec::new(
+        opts("upstream_connects_total", "Connections made."),
+        &["cluster"],
+    )?;
+    let connections = IntGaugeVec::new(
+        opts("upstream_connections", "Sockets to the cluster."),
+        &["cluster", "state"],
+    )?;
+    let queued = IntGaugeVec::new(
+        opts("upstream_queued", "Calls waiting for a connection."),
+        &["cluster"],
+    )?;
+    let up = IntGaugeVec::new(
+        opts("cluster_up", "1 if the last poll succeeded."),
+        &["cluster"],
+    )?;
+    let site_up = IntGaugeVec::new(
+        opts("site_up", "1 if the site's last poll succeeded."),
+        &["site"],
+    )?;
+    let jobs = IntGaugeVec::new(
+        opts("jobs", "Jobs by the state that the merged lists give them."),
+        &["cluster", "state"],
+    )?;
 
     let count_statuses = |cluster: &str, counts: Vec<(u16, u64)>| {
         for (status, count) in counts {
-            requests.with_label_values(&[cluster, &status.to_string()]).inc_by(count);
+            requests
+                .with_label_values(&[cluster, &status.to_string()])
+                .inc_by(count);
         }
     };
     count_statuses("", gateway.metrics.unrouted.counts());
@@ -41,23 +63,47 @@ pub(super) fn collect(
             continue;
         }
         count_statuses(name, counts);
-        connects.with_label_values(&[name]).inc_by(cluster.backend.connects.load(Relaxed));
-        connections.with_label_values(&[name, "active"]).set(usage.active as i64);
-        connections.with_label_values(&[name, "idle"]).set(usage.idle as i64);
+        connects
+            .with_label_values(&[name])
+            .inc_by(cluster.backend.connects.load(Relaxed));
+        connections
+            .with_label_values(&[name, "active"])
+            .set(usage.active as i64);
+        connections
+            .with_label_values(&[name, "idle"])
+            .set(usage.idle as i64);
         queued.with_label_values(&[name]).set(usage.queued as i64);
     }
-    for (name, status) in polled.iter().filter(|(_, status)| status.reachability() != Reachability::Unknown) {
-        up.with_label_values(&[name.as_str()]).set((status.reachability() == Reachability::Up).into());
+    for (name, status) in polled
+        .iter()
+        .filter(|(_, status)| status.reachability() != Reachability::Unknown)
+    {
+        up.with_label_values(&[name.as_str()])
+            .set((status.reachability() == Reachability::Up).into());
         for (state, count) in status.job_counts() {
-            jobs.with_label_values(&[name.as_str(), state.name()]).set(count as i64);
+            jobs.with_label_values(&[name.as_str(), state.name()])
+                .set(count as i64);
         }
     }
     for site in gateway.fleet.site_states() {
-        site_up.with_label_values(&[site.name.as_str()]).set(site.error().is_none().into());
+        site_up
+            .with_label_values(&[site.name.as_str()])
+            .set(site.error().is_none().into());
     }
-    let collectors: [&dyn Collector; 8] =
-        [&site_up, &clusters, &requests, &connects, &connections, &queued, &up, &jobs];
-    Ok(collectors.iter().flat_map(|collector| collector.collect()).collect())
+    let collectors: [&dyn Collector; 8] = [
+        &site_up,
+        &clusters,
+        &requests,
+        &connects,
+        &connections,
+        &queued,
+        &up,
+        &jobs,
+    ];
+    Ok(collectors
+        .iter()
+        .flat_map(|collector| collector.collect())
+        .collect())
 }
 
 pub(super) fn opts(name: &str, help: &str) -> Opts {

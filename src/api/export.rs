@@ -25,17 +25,30 @@ pub(super) async fn respond(
     payer: &Arc<Payer>,
     query: Option<&str>,
 ) -> Result<Response, Rejection> {
-    let (asked, query) = (Instant::now(), serde_urlencoded::from_str(query.unwrap_or_default()));
-    let mut query: ExportQuery = query.map_err(|_| bad_query("this route is for another gateway's use".into()))?;
+    let (asked, query) = (
+        Instant::now(),
+        serde_urlencoded::from_str(query.unwrap_or_default()),
+    );
+    let mut query: ExportQuery =
+        query.map_err(|_| bad_query("this route is for another gateway's use".into()))?;
     // The hub is a replica of this gateway, and would see each cluster twice.
     if fleet.has_site_at(&query.url) {
-        return Err(Rejection::fixed(503, "loop", "this gateway is among its own sites; remove it from `sites`"));
+        return Err(Rejection::fixed(
+            503,
+            "loop",
+            "this gateway is among its own sites; remove it from `sites`",
+        ));
     }
     if identity.best_role() < Some(Role::Editor) {
         query.refresh = query.refresh.map(|_| Urgency::Soon);
     }
-    let view = fleet.view_for_export(&query, |cluster| identity.sees(cluster), payer).await?;
-    let state = (view.into_export(asked, query.details)?, payer.charge(Resource::Memory, UNREAD)?);
+    let view = fleet
+        .view_for_export(&query, |cluster| identity.sees(cluster), payer)
+        .await?;
+    let state = (
+        view.into_export(asked, query.details)?,
+        payer.charge(Resource::Memory, UNREAD)?,
+    );
     let pieces = stream::unfold(state, |(mut lines, unread)| async move {
         let mut piece = Vec::with_capacity(PIECE + 1024);
         while let Some(line) = (piece.len() < PIECE).then(|| lines.next()).flatten() {
@@ -46,7 +59,12 @@ pub(super) async fn respond(
         (!piece.is_empty()).then(|| (Bytes::from(piece), (lines, unread)))
     });
     let mut response = body::response(StatusCode::OK, "application/x-ndjson", "");
-    response.headers_mut().insert("x-flink-gateway-export", HeaderValue::from_static("1"));
-    *response.body_mut() = Body::stream(Bytes::new(), StreamBody::new(pieces.map(Frame::data).map(Ok)));
+    response
+        .headers_mut()
+        .insert("x-flink-gateway-export", HeaderValue::from_static("1"));
+    *response.body_mut() = Body::stream(
+        Bytes::new(),
+        StreamBody::new(pieces.map(Frame::data).map(Ok)),
+    );
     Ok(response)
 }

@@ -22,30 +22,46 @@ pub struct Filter {
 
 impl Filter {
     pub fn of(query: &Query) -> Result<Self, Rejection> {
-        let (patterns, names): (HashSet<_>, _) = query.items("cluster").partition(|item| item.contains(['*', '?']));
+        let (patterns, names): (HashSet<_>, _) = query
+            .items("cluster")
+            .partition(|item| item.contains(['*', '?']));
         if patterns.len() > MOST_PATTERNS {
-            return Err(bad_query(format!("cluster has over {MOST_PATTERNS} patterns")));
+            return Err(bad_query(format!(
+                "cluster has over {MOST_PATTERNS} patterns"
+            )));
         }
         // Flink spells it with one L for a job and with two in its counts.
         let state = |name: String| {
             let name = name.replace("cancelled", "canceled");
-            let state = JobState::ALL.iter().copied().find(|state| state.name().eq_ignore_ascii_case(&name));
+            let state = JobState::ALL
+                .iter()
+                .copied()
+                .find(|state| state.name().eq_ignore_ascii_case(&name));
             state.ok_or_else(|| bad_query("a state is one of Flink's, such as RUNNING".into()))
         };
         Ok(Self {
             cluster_names: names,
-            cluster_patterns: patterns.iter().map(|pattern| WildMatch::new(pattern)).collect(),
+            cluster_patterns: patterns
+                .iter()
+                .map(|pattern| WildMatch::new(pattern))
+                .collect(),
             states: query.items("state").map(state).collect::<Result<_, _>>()?,
             name: query.get("name").to_lowercase(),
-            verdicts: (query.items("health").map(|verdict| verdict.parse()).collect::<Result<_, _>>())
-                .map_err(|_| bad_query("health is ok, sick or unknown".into()))?,
+            verdicts: (query
+                .items("health")
+                .map(|verdict| verdict.parse())
+                .collect::<Result<_, _>>())
+            .map_err(|_| bad_query("health is ok, sick or unknown".into()))?,
         })
     }
 
     pub fn takes_cluster(&self, name: &str) -> bool {
         self.cluster_names.is_empty() && self.cluster_patterns.is_empty()
             || self.cluster_names.contains(name)
-            || self.cluster_patterns.iter().any(|pattern| pattern.matches(name))
+            || self
+                .cluster_patterns
+                .iter()
+                .any(|pattern| pattern.matches(name))
     }
 
     pub fn takes_job(&self, Listed { job, state, health }: &Listed<'_>) -> bool {

@@ -31,11 +31,19 @@ impl<'a> JobDetails<'a> {
     pub fn of(Listed { job, state, health }: &'a Listed<'a>, entry: &'a Entry) -> Self {
         let last_known_state = (*state != job.state).then_some(job.state);
         Self {
-            job: last_known_state.map_or(Cow::Borrowed(*job), |_| Cow::Owned(Job { state: *state, ..Job::clone(job) })),
+            job: last_known_state.map_or(Cow::Borrowed(*job), |_| {
+                Cow::Owned(Job {
+                    state: *state,
+                    ..Job::clone(job)
+                })
+            }),
             cluster: &entry.name,
             last_known_state,
             health: JobHealth::of(health),
-            operator: entry.managed.as_ref().and_then(|managed| managed.owner_of(job.jid)),
+            operator: entry
+                .managed
+                .as_ref()
+                .and_then(|managed| managed.owner_of(job.jid)),
         }
     }
 }
@@ -61,7 +69,8 @@ impl<'a> JobHealth<'a> {
             restarts: report.restarts(),
             last_checkpoint: facts.and_then(|facts| facts.last_checkpoint),
             last_savepoint: facts.and_then(|facts| facts.last_savepoint.as_ref()),
-            last_exception: exception.map(|last| json!({"timestamp": last.timestamp, "message": last.message()})),
+            last_exception: exception
+                .map(|last| json!({"timestamp": last.timestamp, "message": last.message()})),
         }
     }
 }
@@ -79,7 +88,12 @@ pub struct JobStatus<'a> {
 
 impl<'a> JobStatus<'a> {
     pub fn of(Listed { job, state, .. }: &Listed<'_>, cluster: &'a ClusterName) -> Self {
-        Self { id: job.jid, status: *state, cluster, last_known_state: (*state != job.state).then_some(job.state) }
+        Self {
+            id: job.jid,
+            status: *state,
+            cluster,
+            last_known_state: (*state != job.state).then_some(job.state),
+        }
     }
 }
 
@@ -93,10 +107,16 @@ pub struct Unreachable {
 
 impl Unreachable {
     pub fn of(cluster: &ClusterName, status: &Status) -> Option<Self> {
-        let is_silent = matches!(status.reachability(), Reachability::Down | Reachability::Unknown);
+        let is_silent = matches!(
+            status.reachability(),
+            Reachability::Down | Reachability::Unknown
+        );
         (is_silent && !status.is_history_server).then(|| Self {
             cluster: cluster.clone(),
-            error: status.error.clone().unwrap_or_else(|| "it has not responded yet".into()),
+            error: status
+                .error
+                .clone()
+                .unwrap_or_else(|| "it has not responded yet".into()),
             age_ms: age_ms(status),
         })
     }
@@ -113,7 +133,10 @@ pub fn site(site: &SiteState) -> Value {
 
 /// In `/clusters`
 pub fn cluster(Entry { name, managed, .. }: &Entry, status: &Status, base_path: &str) -> Value {
-    let jobs: Map<_, _> = status.job_counts().map(|(state, count)| (state.name().into(), count.into())).collect();
+    let jobs: Map<_, _> = status
+        .job_counts()
+        .map(|(state, count)| (state.name().into(), count.into()))
+        .collect();
     let mut entry = json!({
         "name": name,
         "status": status.reachability(),
@@ -124,7 +147,10 @@ pub fn cluster(Entry { name, managed, .. }: &Entry, status: &Status, base_path: 
         "link": format!("{base_path}/clusters/{name}/"),
         "history-server": status.is_history_server,
     });
-    if let Some(alias) = managed.as_ref().and_then(|managed| managed.alias(name.as_str())) {
+    if let Some(alias) = managed
+        .as_ref()
+        .and_then(|managed| managed.alias(name.as_str()))
+    {
         entry["alias"] = json!(alias);
     }
     if let Some(managed) = managed.as_deref().map(Managed::resources) {
@@ -156,9 +182,15 @@ pub struct Sums {
 
 impl Sums {
     pub fn add_cluster(&mut self, Status { overview, .. }: &Status) {
-        self.taskmanagers = self.taskmanagers.saturating_add_unsigned(overview.taskmanagers);
-        self.slots_total = self.slots_total.saturating_add_unsigned(overview.slots_total);
-        self.slots_available = self.slots_available.saturating_add_unsigned(overview.slots_available);
+        self.taskmanagers = self
+            .taskmanagers
+            .saturating_add_unsigned(overview.taskmanagers);
+        self.slots_total = self
+            .slots_total
+            .saturating_add_unsigned(overview.slots_total);
+        self.slots_available = self
+            .slots_available
+            .saturating_add_unsigned(overview.slots_available);
         self.flink_version.extend(overview.flink_version.clone());
     }
 

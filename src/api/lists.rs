@@ -42,7 +42,11 @@ impl List {
         let first = writer.piece().await?;
         let mut response = body::response(StatusCode::OK, body::JSON, "");
         *response.body_mut() = match writer.is_done {
-            true => Body::full(payer.charge(Resource::Memory, first.capacity())?.attach_to(first)),
+            true => Body::full(
+                payer
+                    .charge(Resource::Memory, first.capacity())?
+                    .attach_to(first),
+            ),
             false => writer.stream(first, payer.charge(Resource::Memory, UNREAD)?)?,
         };
         Ok(response)
@@ -111,18 +115,28 @@ impl Writer {
         while self.output.bytes.len() < PIECE && !self.is_done {
             // Lets the thread's other clients in, even while a filter takes nothing.
             consume_budget().await;
-            if self.cluster < self.view.entries.len() { self.write_entry()? } else { self.write_end() }
+            if self.cluster < self.view.entries.len() {
+                self.write_entry()?
+            } else {
+                self.write_end()
+            }
         }
         Ok(std::mem::take(&mut self.output.bytes))
     }
 
     /// One job, or else what is left to say of its cluster.
     fn write_entry(&mut self) -> Result<(), Resource> {
-        let status = &*self.status.get_or_insert_with(|| self.view.entries[self.cluster].status());
+        let status = &*self
+            .status
+            .get_or_insert_with(|| self.view.entries[self.cluster].status());
         self.view.pin(status)?;
         let entry = &self.view.entries[self.cluster];
         let (cluster, is_summed) = (&entry.name, status.is_up() && !status.is_history_server);
-        if let Some(job) = status.current_jobs().get(self.job).filter(|_| self.list != List::Clusters) {
+        if let Some(job) = status
+            .current_jobs()
+            .get(self.job)
+            .filter(|_| self.list != List::Clusters)
+        {
             self.job += 1;
             let listed = status.listed(job);
             match self.list {
@@ -135,11 +149,14 @@ impl Writer {
             return Ok(());
         }
         match self.list {
-            List::Clusters => self.output.item(&json::cluster(entry, status, &self.base_path)),
+            List::Clusters => self
+                .output
+                .item(&json::cluster(entry, status, &self.base_path)),
             List::Overview if is_summed => self.sums.add_cluster(status),
             _ => {}
         }
-        self.unreachable.extend(Unreachable::of(cluster, status).filter(|_| self.list != List::Clusters));
+        self.unreachable
+            .extend(Unreachable::of(cluster, status).filter(|_| self.list != List::Clusters));
         (self.cluster, self.status, self.job) = (self.cluster + 1, None, 0);
         Ok(())
     }
@@ -162,9 +179,16 @@ impl Writer {
             None => {
                 if !self.view.sites.is_empty() {
                     self.output.text(r#"],"sites":["#);
-                    self.view.sites.iter().for_each(|site| self.output.item(&json::site(site)));
+                    self.view
+                        .sites
+                        .iter()
+                        .for_each(|site| self.output.item(&json::site(site)));
                 }
-                self.output.text(if self.view.is_incomplete { r#"],"incomplete":true}"# } else { "]}" });
+                self.output.text(if self.view.is_incomplete {
+                    r#"],"incomplete":true}"#
+                } else {
+                    "]}"
+                });
                 self.is_done = true;
             }
         }

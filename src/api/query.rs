@@ -3,7 +3,16 @@
 use crate::rejection::Rejection;
 
 /// Those of any route, and other words for them.
-const KEYS: [&str; 8] = ["cluster", "state", "name", "health", "q", "status", "search", "namespace"];
+const KEYS: [&str; 8] = [
+    "cluster",
+    "state",
+    "name",
+    "health",
+    "q",
+    "status",
+    "search",
+    "namespace",
+];
 const MOST_PARAMETERS: usize = 64;
 const LONGEST_VALUE: usize = 512;
 const LONGEST_CLUSTERS: usize = 8 * 1024;
@@ -18,18 +27,34 @@ pub fn bad_query(text: String) -> Rejection {
 impl Query {
     /// A mistyped filter must not pass for "everything", but what a chat program adds to a link is ignored.
     pub fn parse(query: Option<&str>, keys: &[&'static str]) -> Result<Self, Rejection> {
-        let (given, mut pairs) = (url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()), Vec::new());
+        let (given, mut pairs) = (
+            url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()),
+            Vec::new(),
+        );
         if given.count() > MOST_PARAMETERS {
-            return Err(bad_query(format!("the query has over {MOST_PARAMETERS} parameters")));
+            return Err(bad_query(format!(
+                "the query has over {MOST_PARAMETERS} parameters"
+            )));
         }
         for (given, value) in given {
-            let key = keys.iter().find(|key| **key == given && pairs.iter().all(|(taken, _)| taken != *key));
-            let longest = if given == "cluster" { LONGEST_CLUSTERS } else { LONGEST_VALUE };
+            let key = keys
+                .iter()
+                .find(|key| **key == given && pairs.iter().all(|(taken, _)| taken != *key));
+            let longest = if given == "cluster" {
+                LONGEST_CLUSTERS
+            } else {
+                LONGEST_VALUE
+            };
             match key {
-                Some(key) if value.len() > longest => return Err(bad_query(format!("{key} is over {longest} bytes"))),
+                Some(key) if value.len() > longest => {
+                    return Err(bad_query(format!("{key} is over {longest} bytes")));
+                }
                 Some(key) => pairs.push((*key, value.into_owned())),
                 None if is_like_a_key(&given) => {
-                    return Err(bad_query(format!("this route takes {}, each at most once", keys.join(", "))));
+                    return Err(bad_query(format!(
+                        "this route takes {}, each at most once",
+                        keys.join(", ")
+                    )));
                 }
                 None => {}
             }
@@ -39,26 +64,42 @@ impl Query {
 
     /// Empty if it was not given.
     pub fn get(&self, key: &str) -> &str {
-        self.0.iter().find(|(given, _)| *given == key).map_or("", |(_, value)| value.trim())
+        self.0
+            .iter()
+            .find(|(given, _)| *given == key)
+            .map_or("", |(_, value)| value.trim())
     }
 
     /// A relative link to this query with some values changed; an empty one is left out.
     pub fn link_with(&self, changes: &[(&str, &str)]) -> String {
-        let kept = self.pairs().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
-        let pairs = kept.chain(changes.iter().copied()).filter(|(_, value)| !value.is_empty());
-        match url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish() {
+        let kept = self
+            .pairs()
+            .filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
+        let pairs = kept
+            .chain(changes.iter().copied())
+            .filter(|(_, value)| !value.is_empty());
+        match url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs)
+            .finish()
+        {
             query if query.is_empty() => "./".into(),
             query => format!("./?{query}"),
         }
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (*key, value.trim())).filter(|(_, value)| !value.is_empty())
+        self.0
+            .iter()
+            .map(|(key, value)| (*key, value.trim()))
+            .filter(|(_, value)| !value.is_empty())
     }
 
     /// The items of a value that is a list, in lower case.
     pub fn items(&self, key: &str) -> impl Iterator<Item = String> {
-        self.get(key).split(',').map(|item| item.trim().to_lowercase()).filter(|item| !item.is_empty())
+        self.get(key)
+            .split(',')
+            .map(|item| item.trim().to_lowercase())
+            .filter(|item| !item.is_empty())
     }
 }
 

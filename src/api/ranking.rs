@@ -11,7 +11,11 @@ pub struct Ranking<K, R> {
 
 impl<K: Ord, R> Ranking<K, R> {
     pub fn new(wanted: usize) -> Self {
-        Self { best: BTreeMap::new(), wanted, count: 0 }
+        Self {
+            best: BTreeMap::new(),
+            wanted,
+            count: 0,
+        }
     }
 
     pub fn offer(&mut self, key: K, row: R) {

@@ -46,7 +46,9 @@ impl OwnRoute {
     pub fn of(method: &Method, path: &str) -> Option<Self> {
         let path = path.trim_matches('/');
         let path = path.strip_prefix("v1/").unwrap_or(path);
-        let (_, route) = Self::ALL.into_iter().find(|(known, _)| known[1..] == *path)?;
+        let (_, route) = Self::ALL
+            .into_iter()
+            .find(|(known, _)| known[1..] == *path)?;
         matches!(*method, Method::GET | Method::HEAD).then_some(route)
     }
 
@@ -70,13 +72,21 @@ impl OwnRoute {
         };
         let query = Query::parse(query, keys)?;
         let filter = Filter::of(&query)?;
-        if let Some(job) = JobId::parse(query.get("job")).filter(|_| identity.sees(query.get("on"))) {
+        if let Some(job) = JobId::parse(query.get("job")).filter(|_| identity.sees(query.get("on")))
+        {
             fleet.fetch_details(query.get("on"), job).await;
         }
-        let view = fleet.view(|cluster| identity.sees(cluster) && filter.takes_cluster(cluster), payer).await?;
+        let view = fleet
+            .view(
+                |cluster| identity.sees(cluster) && filter.takes_cluster(cluster),
+                payer,
+            )
+            .await?;
         match list {
             Some(list) => Ok(list.respond(view, filter, base_path, payer).await?),
-            None => fleet_page::respond(&view, &filter, &query, identity.as_visitor(""), payer).await,
+            None => {
+                fleet_page::respond(&view, &filter, &query, identity.as_visitor(""), payer).await
+            }
         }
     }
 }

@@ -28,7 +28,10 @@ pub async fn check(source: &Source, no_files: bool) -> Result<String> {
     if !problems.is_empty() {
         return Err(problems.into());
     }
-    problems.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    problems
+        .warnings()
+        .iter()
+        .for_each(|warning| eprintln!("warning: {warning}"));
     telemetry::init_log(&loaded.config.log)?;
     let mut report = String::new();
     let mut discovery = None;
@@ -39,17 +42,44 @@ pub async fn check(source: &Source, no_files: bool) -> Result<String> {
             Err(error) => writeln!(report, "Discovered clusters are not shown: {error}.\n")?,
         }
     }
-    let discovered = discovery.as_ref().map(Discovery::clusters).unwrap_or_default();
-    let specs = loaded.specs(discovery.as_ref().map(|discovery| (discovery, &*discovered)), &Default::default(), &[]);
+    let discovered = discovery
+        .as_ref()
+        .map(Discovery::clusters)
+        .unwrap_or_default();
+    let specs = loaded.specs(
+        discovery
+            .as_ref()
+            .map(|discovery| (discovery, &*discovered)),
+        &Default::default(),
+        &[],
+    );
     for spec in &specs {
         let entry = loaded.config.clusters.get(&spec.name);
-        writeln!(report, "{} ({})", spec.name, if entry.is_some() { "configured" } else { "discovered" })?;
+        writeln!(
+            report,
+            "{} ({})",
+            spec.name,
+            if entry.is_some() {
+                "configured"
+            } else {
+                "discovered"
+            }
+        )?;
         let addresses: Vec<_> = match entry {
             Some(entry) => entry.url.iter().map(|url| (&url.host, url.port)).collect(),
-            None => spec.destination.origins.iter().map(|origin| (&origin.host, origin.port)).collect(),
+            None => spec
+                .destination
+                .origins
+                .iter()
+                .map(|origin| (&origin.host, origin.port))
+                .collect(),
         };
         for (host, port) in addresses {
-            writeln!(report, "  {:<20}{}://{host}:{port}{}", "url", spec.settings.scheme, spec.destination.prefix)?;
+            writeln!(
+                report,
+                "  {:<20}{}://{host}:{port}{}",
+                "url", spec.settings.scheme, spec.destination.prefix
+            )?;
         }
         for host in &spec.hosts {
             writeln!(report, "  {:<20}{}", "host", host.as_str())?;
@@ -60,7 +90,12 @@ pub async fn check(source: &Source, no_files: bool) -> Result<String> {
         writeln!(report)?;
     }
     for (name, site) in &loaded.config.sites {
-        let ClusterUrl { scheme, host, port, prefix } = &site.url;
+        let ClusterUrl {
+            scheme,
+            host,
+            port,
+            prefix,
+        } = &site.url;
         writeln!(
             report,
             "{name} (site)\n  {:<20}{}://{host}:{port}{prefix}\n",
@@ -68,7 +103,11 @@ pub async fn check(source: &Source, no_files: bool) -> Result<String> {
             scheme.unwrap_or(Scheme::Https)
         )?;
     }
-    writeln!(report, "The configuration is valid. Clusters: {}.", specs.len())?;
+    writeln!(
+        report,
+        "The configuration is valid. Clusters: {}.",
+        specs.len()
+    )?;
     Ok(report)
 }
 
@@ -79,6 +118,8 @@ async fn discover(section: &Kubernetes) -> Result<Discovery> {
             discovery.changed().await;
         }
     };
-    tokio::time::timeout(DISCOVERY_TIMEOUT, listed).await.context("Kubernetes gave no list in 5 s")?;
+    tokio::time::timeout(DISCOVERY_TIMEOUT, listed)
+        .await
+        .context("Kubernetes gave no list in 5 s")?;
     Ok(discovery)
 }

@@ -129,7 +129,11 @@ impl Control {
         self.files = Files::default();
         let (config, mut problems) = self.source.read(&mut self.files);
         let loaded = Loaded::new(config, &mut self.files, &mut problems);
-        let outcome = if problems.is_empty() { self.suits_what_is_running(&loaded) } else { Err(problems.to_string()) };
+        let outcome = if problems.is_empty() {
+            self.suits_what_is_running(&loaded)
+        } else {
+            Err(problems.to_string())
+        };
         let access = match &outcome {
             Ok(()) => {
                 self.last_access = LastAccess::new(&loaded.config, problems.clone());
@@ -138,7 +142,12 @@ impl Control {
             }
             Err(_) => self.last_access.despite(&loaded.config, problems.clone()),
         };
-        self.auth = Arc::new(Auth::load(&access, &mut self.files, &mut problems, Some(&self.auth)));
+        self.auth = Arc::new(Auth::load(
+            &access,
+            &mut self.files,
+            &mut problems,
+            Some(&self.auth),
+        ));
         self.publish();
         log_warnings(&problems);
         match &outcome {
@@ -149,7 +158,10 @@ impl Control {
                 )
             }
             Err(problems) => {
-                error!(problems, "the configuration was not reloaded, except for its credentials and grants")
+                error!(
+                    problems,
+                    "the configuration was not reloaded, except for its credentials and grants"
+                )
             }
         }
         self.gateway.metrics.reloaded(outcome.is_ok());
@@ -157,17 +169,26 @@ impl Control {
 
     /// The listeners and discovery stay as they were at the start, whatever the new file says of them.
     fn suits_what_is_running(&self, new: &Loaded) -> Result<(), String> {
-        if new.config.auth.is_none() && self.at_start.listeners().iter().any(|(address, _)| !address.ip().is_loopback())
+        if new.config.auth.is_none()
+            && self
+                .at_start
+                .listeners()
+                .iter()
+                .any(|(address, _)| !address.ip().is_loopback())
         {
             return Err(
                 "auth: is needed for as long as the gateway listens beyond loopback; put it back, or restart".into()
             );
         }
-        if new.config.clusters.is_empty() && new.config.sites.is_empty() && self.discovery.is_none() {
+        if new.config.clusters.is_empty() && new.config.sites.is_empty() && self.discovery.is_none()
+        {
             return Err("clusters: are needed until a restart turns discovery on; put them back, or restart".into());
         }
         if new.tls.is_none() && self.at_start.tls.is_some() {
-            return Err("tls: is needed for as long as the gateway serves TLS; put it back, or restart".into());
+            return Err(
+                "tls: is needed for as long as the gateway serves TLS; put it back, or restart"
+                    .into(),
+            );
         }
         Ok(())
     }
@@ -183,22 +204,48 @@ impl Control {
 
     fn publish(&mut self) {
         let complete = self.discovery.as_ref().is_none_or(Discovery::has_listed);
-        let discovered = self.discovery.as_ref().map(Discovery::clusters).unwrap_or_default();
+        let discovered = self
+            .discovery
+            .as_ref()
+            .map(Discovery::clusters)
+            .unwrap_or_default();
         let before = self.gateway.snapshot.load().registry.clone();
-        let managed = self.discovery.as_ref().map(|discovery| discovery.managed(&discovered)).unwrap_or_default();
-        let found = self.discovery.as_ref().map(|discovery| (discovery, &*discovered));
-        let specs = self.loaded.specs(found, &managed, &self.gateway.fleet.site_routes());
+        let managed = self
+            .discovery
+            .as_ref()
+            .map(|discovery| discovery.managed(&discovered))
+            .unwrap_or_default();
+        let found = self
+            .discovery
+            .as_ref()
+            .map(|discovery| (discovery, &*discovered));
+        let specs = self
+            .loaded
+            .specs(found, &managed, &self.gateway.fleet.site_routes());
         let mut registry = before.next(specs, complete, &self.resolver);
-        self.sites = self.sites.next(self.loaded.site_specs(), true, &self.resolver);
+        self.sites = self
+            .sites
+            .next(self.loaded.site_specs(), true, &self.resolver);
         registry.partial = self.discovery.as_ref().is_some_and(Discovery::is_partial);
         if self.discovery.is_some() && complete && !before.complete {
             info!(clusters = discovered.len(), "discovery has its first list");
         }
-        self.gateway.fleet.follow(&registry, &self.sites, managed, &self.loaded.config.fleet, self.fetcher);
-        self.gateway.snapshot.store(Arc::new(self.loaded.snapshot(Arc::new(registry), self.auth.clone())));
+        self.gateway.fleet.follow(
+            &registry,
+            &self.sites,
+            managed,
+            &self.loaded.config.fleet,
+            self.fetcher,
+        );
+        self.gateway.snapshot.store(Arc::new(
+            self.loaded.snapshot(Arc::new(registry), self.auth.clone()),
+        ));
     }
 }
 
 fn log_warnings(problems: &Problems) {
-    problems.warnings().iter().for_each(|warning| warn!("{warning}"));
+    problems
+        .warnings()
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
 }

@@ -46,27 +46,46 @@ impl Loaded {
             .as_ref()
             .filter(|_| !problems.has_under(&["tls"]))
             .map(|section| tls::server_config(section, files));
-        let tls = tls.and_then(|loaded| loaded.map_err(|error| problems.add(&["tls"], format_args!("{error:#}"))).ok());
+        let tls = tls.and_then(|loaded| {
+            loaded
+                .map_err(|error| problems.add(&["tls"], format_args!("{error:#}")))
+                .ok()
+        });
 
         let mut connectors = HashMap::new();
         let mut load = |key: &[&str], settings: Effective| {
             connectors.entry(settings.tls).or_insert_with_key(|wanted| {
-                Connector::load(wanted, files).map_err(|error| problems.add(key, format_args!("{error:#}"))).ok()
+                Connector::load(wanted, files)
+                    .map_err(|error| problems.add(key, format_args!("{error:#}")))
+                    .ok()
             });
         };
         load(&["defaults", "tls"], Effective::inherited(&config, None));
         for namespace in config.namespaces.keys() {
-            load(&["namespaces", namespace, "tls"], Effective::inherited(&config, Some(namespace)));
+            load(
+                &["namespaces", namespace, "tls"],
+                Effective::inherited(&config, Some(namespace)),
+            );
         }
         for (name, entry) in &config.clusters {
-            load(&["clusters", name.as_str(), "tls"], Effective::derive(&config, name, Own::Entry(entry)));
+            load(
+                &["clusters", name.as_str(), "tls"],
+                Effective::derive(&config, name, Own::Entry(entry)),
+            );
         }
         for (name, site) in &config.sites {
-            load(&["sites", name.as_str(), "tls"], Effective::at_site(&config, site, None));
+            load(
+                &["sites", name.as_str(), "tls"],
+                Effective::at_site(&config, site, None),
+            );
         }
         let mut site_tokens = HashMap::new();
         for (name, site) in &config.sites {
-            match site.token_file.as_ref().map(|path| files.secret(path).and_then(|text| bearer(&text))) {
+            match site
+                .token_file
+                .as_ref()
+                .map(|path| files.secret(path).and_then(|text| bearer(&text)))
+            {
                 Some(Ok(header)) => _ = site_tokens.insert(name.clone(), header),
                 Some(Err(cause)) => problems.add(&["sites", name.as_str(), "token_file"], cause),
                 None => {}
@@ -77,19 +96,34 @@ impl Loaded {
                 .map_err(|error| problems.add(&["tracing", "ca_file"], format_args!("{error:#}")))
                 .ok()
         });
-        Self { tls, connectors, site_tokens, collector, ..Self::without_files(config) }
+        Self {
+            tls,
+            connectors,
+            site_tokens,
+            collector,
+            ..Self::without_files(config)
+        }
     }
 
     pub fn snapshot(&self, registry: Arc<Registry>, auth: Arc<Auth>) -> Snapshot {
-        Snapshot { registry, router: self.router.clone(), auth, log: self.config.log }
+        Snapshot {
+            registry,
+            router: self.router.clone(),
+            auth,
+            log: self.config.log,
+        }
     }
 }
 
 /// A site's own token file may hold several while they are rotated. The first counts.
 fn bearer(text: &str) -> Result<HeaderValue, String> {
-    let token = text.lines().map(str::trim).find(|line| !line.is_empty()).ok_or("is empty")?;
-    let mut header =
-        HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| "holds something other than a token")?;
+    let token = text
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty())
+        .ok_or("is empty")?;
+    let mut header = HeaderValue::try_from(format!("Bearer {token}"))
+        .map_err(|_| "holds something other than a token")?;
     header.set_sensitive(true);
     Ok(header)
 }

@@ -39,28 +39,49 @@ pub async fn serve(source: Source) -> Result<()> {
     let mut files = Files::default();
     let (config, mut problems) = source.read(&mut files);
     let loaded = Loaded::new(config.clone(), &mut files, &mut problems);
-    let auth = Arc::new(Auth::load(&Access::of(&config), &mut files, &mut problems, None));
+    let auth = Arc::new(Auth::load(
+        &Access::of(&config),
+        &mut files,
+        &mut problems,
+        None,
+    ));
     let spans = config
         .tracing
         .as_ref()
         .zip(loaded.collector.clone())
         .map(|(section, tls)| Spans::start(section, tls))
         .transpose();
-    let spans = spans.map_err(|error| problems.add(&["tracing"], format_args!("{error:#}"))).unwrap_or_default();
+    let spans = spans
+        .map_err(|error| problems.add(&["tracing"], format_args!("{error:#}")))
+        .unwrap_or_default();
     if !problems.is_empty() {
         return Err(problems.into());
     }
     telemetry::init_log(&config.log)?;
-    let plan = Plan::for_this_process(config.memory_limit.map(|limit| limit.0), config.clients.max_connections.0);
-    let (budget, clients) = (leak(Budget::new(plan)), leak(Connections::new(plan.clients)));
+    let plan = Plan::for_this_process(
+        config.memory_limit.map(|limit| limit.0),
+        config.clients.max_connections.0,
+    );
+    let (budget, clients) = (
+        leak(Budget::new(plan)),
+        leak(Connections::new(plan.clients)),
+    );
     let mut shutdown = Shutdown::new(clients)?;
 
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     let threads = config.io_threads.map_or_else(cores, |count| count.0);
     let listeners = bind_clients(&config, threads)?;
-    let addresses: Vec<_> = listeners[0].iter().map(|listener| (listener.address, listener.scheme)).collect();
-    let admin_listener = server::bind(config.admin_listen.0, Scheme::Http, 1)
-        .map_err(|error| cannot_listen(config.admin_listen.0, "admin_listen (--admin-listen)", &error))?;
+    let addresses: Vec<_> = listeners[0]
+        .iter()
+        .map(|listener| (listener.address, listener.scheme))
+        .collect();
+    let admin_listener = server::bind(config.admin_listen.0, Scheme::Http, 1).map_err(|error| {
+        cannot_listen(
+            config.admin_listen.0,
+            "admin_listen (--admin-listen)",
+            &error,
+        )
+    })?;
 
     let metrics = Arc::new(Metrics::new()?);
     metrics.io_threads.set(threads as i64);
@@ -77,24 +98,47 @@ pub async fn serve(source: Source) -> Result<()> {
         metrics: metrics.clone(),
         spans,
     });
-    let (upstream, for_polls) =
-        upstream::stack(config.clients.stall_timeout.0, shutdown.give_up.clone(), metrics.shared_reads.clone());
+    let (upstream, for_polls) = upstream::stack(
+        config.clients.stall_timeout.0,
+        shutdown.give_up.clone(),
+        metrics.shared_reads.clone(),
+    );
     let fetcher = Fetcher::new(for_polls, budget);
     let tls = Arc::new(ArcSwapOption::new(loaded.tls.clone()));
-    let mut control = Control::new(source, (files, problems), loaded, discovery, gateway, fetcher, tls.clone())?;
+    let mut control = Control::new(
+        source,
+        (files, problems),
+        loaded,
+        discovery,
+        gateway,
+        fetcher,
+        tls.clone(),
+    )?;
 
     if let Some(dns) = &config.dns {
-        let socket =
-            UdpSocket::bind(dns.listen.0).await.map_err(|error| cannot_listen(dns.listen.0, "dns.listen", &error))?;
+        let socket = UdpSocket::bind(dns.listen.0)
+            .await
+            .map_err(|error| cannot_listen(dns.listen.0, "dns.listen", &error))?;
         info!(address = %socket.local_addr()?, suffix = dns.suffix.as_str(), "dns listening");
-        let serving =
-            NameServer { suffix: dns.suffix.clone(), listeners: addresses.clone(), gateway, fetcher }.serve(socket);
+        let serving = NameServer {
+            suffix: dns.suffix.clone(),
+            listeners: addresses.clone(),
+            gateway,
+            fetcher,
+        }
+        .serve(socket);
         // Closing the socket sends the operator to the next name server at once.
         tokio::spawn(shutdown.stopping.clone().run_until_cancelled_owned(serving));
     }
 
     let service = front::stack(gateway, upstream);
-    let server = leak(Server { service, limits: config.clients, tls, connections: clients, metrics: Some(metrics) });
+    let server = leak(Server {
+        service,
+        limits: config.clients,
+        tls,
+        connections: clients,
+        metrics: Some(metrics),
+    });
     let io_threads = IoThreads::start(server, listeners, &shutdown.draining)
         .context("cannot start the IO threads; lower io_threads")?;
 
@@ -108,11 +152,17 @@ pub async fn serve(source: Source) -> Result<()> {
         service: admin.service(),
         limits: Clients::default(),
         tls: Arc::default(),
-        connections: leak(Connections::new(ClientLimits { count: 24, headroom: 8, memory: 4 << 20 })),
+        connections: leak(Connections::new(ClientLimits {
+            count: 24,
+            headroom: 8,
+            memory: 4 << 20,
+        })),
         metrics: None,
     });
     let admin_address = admin_listener[0].address;
-    admin_listener.into_iter().try_for_each(|listener| admin.listen(listener, &CancellationToken::new()))?;
+    admin_listener
+        .into_iter()
+        .try_for_each(|listener| admin.listen(listener, &CancellationToken::new()))?;
     announce(&config, &plan, threads, &addresses, admin_address);
 
     tokio::select! {
@@ -137,7 +187,10 @@ fn bind_clients(config: &Config, threads: usize) -> Result<Vec<Vec<Listener>>> {
     for (address, scheme) in config.listeners() {
         let sockets = server::bind(address, scheme, threads)
             .map_err(|error| cannot_listen(address, "listen (--listen)", &error))?;
-        by_thread.iter_mut().zip(sockets).for_each(|(thread, socket)| thread.push(socket));
+        by_thread
+            .iter_mut()
+            .zip(sockets)
+            .for_each(|(thread, socket)| thread.push(socket));
     }
     Ok(by_thread)
 }
@@ -153,7 +206,13 @@ fn cannot_listen(address: SocketAddr, key: &str, error: &io::Error) -> anyhow::E
     anyhow!("cannot listen on {address}: {error}; {fix} {key}")
 }
 
-fn announce(config: &Config, plan: &Plan, threads: usize, addresses: &[(SocketAddr, Scheme)], admin: SocketAddr) {
+fn announce(
+    config: &Config,
+    plan: &Plan,
+    threads: usize,
+    addresses: &[(SocketAddr, Scheme)],
+    admin: SocketAddr,
+) {
     const NAMED_CLUSTERS: usize = 10;
     info!(
         version = env!("CARGO_PKG_VERSION"),

@@ -31,7 +31,10 @@ impl Shutdown {
             draining: CancellationToken::new(),
             clients,
             give_up: CancellationToken::new(),
-            signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+            signals: [
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            ],
         })
     }
 
@@ -58,7 +61,9 @@ impl Shutdown {
             () = self.signal() => false,
         };
         if !done {
-            warn!("giving up on the calls still in flight; shutdown.timeout says how long to wait for them");
+            warn!(
+                "giving up on the calls still in flight; shutdown.timeout says how long to wait for them"
+            );
             draining.cancel();
             self.give_up.cancel();
             let _ = timeout(LAST_WRITES, clients.drain()).await;

@@ -25,7 +25,12 @@ impl Loaded {
         managed: &ManagedClusters,
         site_routes: &[SiteRoute],
     ) -> Vec<Spec> {
-        let mut specs: Vec<_> = self.config.clusters.iter().map(|(name, entry)| self.named(name, entry)).collect();
+        let mut specs: Vec<_> = self
+            .config
+            .clusters
+            .iter()
+            .map(|(name, entry)| self.named(name, entry))
+            .collect();
         if let Some((discovery, found)) = discovery {
             specs.extend(found.iter().map(|found| self.discovered(found, discovery)));
         }
@@ -40,7 +45,9 @@ impl Loaded {
             })
         };
         specs.extend(specs.iter().filter_map(alias).collect::<Vec<_>>());
-        let site_routes = site_routes.iter().filter(|route| !managed.contains_key(&route.name));
+        let site_routes = site_routes
+            .iter()
+            .filter(|route| !managed.contains_key(&route.name));
         specs.extend(site_routes.filter_map(|route| self.at_site(route)));
         let mut taken = HashSet::new();
         specs.retain(|spec| taken.insert(spec.name.clone()));
@@ -49,9 +56,15 @@ impl Loaded {
 
     /// Each site's gateway, under the site's name.
     pub fn site_specs(&self) -> Vec<Spec> {
-        let mut specs: Vec<_> = self.config.sites.keys().filter_map(|site| self.through(site, site, None)).collect();
+        let mut specs: Vec<_> = self
+            .config
+            .sites
+            .keys()
+            .filter_map(|site| self.through(site, site, None))
+            .collect();
         for spec in &mut specs {
-            spec.settings.forward_headers = vec![ForwardedHeader(HeaderName::from_static("accept-encoding"))];
+            spec.settings.forward_headers =
+                vec![ForwardedHeader(HeaderName::from_static("accept-encoding"))];
         }
         specs
     }
@@ -62,49 +75,101 @@ impl Loaded {
         Spec {
             name: name.clone(),
             destination: Destination {
-                origins: entry.url.iter().filter_map(|url| self.origin_at(&settings, url, Via::Nothing)).collect(),
+                origins: entry
+                    .url
+                    .iter()
+                    .filter_map(|url| self.origin_at(&settings, url, Via::Nothing))
+                    .collect(),
                 prefix: first.map(|url| url.prefix.clone()).unwrap_or_default(),
             },
             hosts: entry.hosts.to_vec(),
-            operator_port: entry.service_port.map(u16::from).or(first.map(|url| url.port)),
+            operator_port: entry
+                .service_port
+                .map(u16::from)
+                .or(first.map(|url| url.port)),
             alias_of: None,
             settings,
         }
     }
 
-    fn at_site(&self, SiteRoute { site, name, alias_of }: &SiteRoute) -> Option<Spec> {
-        Some(Spec { alias_of: alias_of.clone(), ..self.through(&site.name, name, Some(site.own_name(name)))? })
+    fn at_site(
+        &self,
+        SiteRoute {
+            site,
+            name,
+            alias_of,
+        }: &SiteRoute,
+    ) -> Option<Spec> {
+        Some(Spec {
+            alias_of: alias_of.clone(),
+            ..self.through(&site.name, name, Some(site.own_name(name)))?
+        })
     }
 
     /// `there` is the cluster's name at the site, and `None` for the site's gateway itself.
     fn through(&self, site: &ClusterName, name: &ClusterName, there: Option<&str>) -> Option<Spec> {
-        let (entry, authorization) = (self.config.sites.get(site)?, self.site_tokens.get(site).cloned());
-        let namespace = there.and_then(|there| there.rsplit_once('.')).map(|(_, namespace)| namespace);
+        let (entry, authorization) = (
+            self.config.sites.get(site)?,
+            self.site_tokens.get(site).cloned(),
+        );
+        let namespace = there
+            .and_then(|there| there.rsplit_once('.'))
+            .map(|(_, namespace)| namespace);
         let settings = Effective::at_site(&self.config, entry, namespace);
         let origins = vec![self.origin_at(&settings, &entry.url, Via::Site(authorization))?];
-        let prefix = there.map_or(entry.url.prefix.clone(), |there| format!("{}/clusters/{there}", entry.url.prefix));
+        let prefix = there.map_or(entry.url.prefix.clone(), |there| {
+            format!("{}/clusters/{there}", entry.url.prefix)
+        });
         let destination = Destination { origins, prefix };
-        Some(Spec { name: name.clone(), settings, destination, hosts: Vec::new(), operator_port: None, alias_of: None })
+        Some(Spec {
+            name: name.clone(),
+            settings,
+            destination,
+            hosts: Vec::new(),
+            operator_port: None,
+            alias_of: None,
+        })
     }
 
-    fn discovered(&self, Discovered { service, targets }: &Discovered, discovery: &Discovery) -> Spec {
+    fn discovered(
+        &self,
+        Discovered { service, targets }: &Discovered,
+        discovery: &Discovery,
+    ) -> Spec {
         let settings = Effective::derive(&self.config, &service.cluster, service.own_layer());
         let (name, namespace) = (&service.service, &service.namespace);
         let dns_name = || format!("{name}.{namespace}.svc");
         let origin = |PodAddress { address, pod }: &PodAddress| {
             let (ip, port, via) = match (discovery.dial, service.cluster_ip) {
-                (Dial::Pod, _) => {
-                    (address.ip(), address.port(), if is_in_a_pod() { Via::Nothing } else { Via::PodNetwork })
-                }
+                (Dial::Pod, _) => (
+                    address.ip(),
+                    address.port(),
+                    if is_in_a_pod() {
+                        Via::Nothing
+                    } else {
+                        Via::PodNetwork
+                    },
+                ),
                 (Dial::Service, cluster_ip) => {
-                    let (ip, port) = cluster_ip.map_or((address.ip(), address.port()), |ip| (ip, service.port));
-                    (ip, port, Via::Service(format!("{}:{port}", dns_name()).into()))
+                    let (ip, port) =
+                        cluster_ip.map_or((address.ip(), address.port()), |ip| (ip, service.port));
+                    (
+                        ip,
+                        port,
+                        Via::Service(format!("{}:{port}", dns_name()).into()),
+                    )
                 }
                 (Dial::ApiServer, _) => {
                     let (scheme, pod, port) = (settings.scheme, pod.as_ref()?, address.port());
-                    let path = format!("/api/v1/namespaces/{namespace}/pods/{scheme}:{pod}:{port}/proxy");
+                    let path =
+                        format!("/api/v1/namespaces/{namespace}/pods/{scheme}:{pod}:{port}/proxy");
                     let via = Via::ApiServer(discovery.api_server, path.into());
-                    return Some(Origin { host: host_of(address.ip()), port, tls: None, via });
+                    return Some(Origin {
+                        host: host_of(address.ip()),
+                        port,
+                        tls: None,
+                        via,
+                    });
                 }
             };
             self.origin(&settings, host_of(ip), port, via, dns_name)
@@ -113,7 +178,10 @@ impl Loaded {
         origins.dedup();
         Spec {
             name: service.cluster.clone(),
-            destination: Destination { origins, prefix: String::new() },
+            destination: Destination {
+                origins,
+                prefix: String::new(),
+            },
             hosts: Vec::new(),
             operator_port: name.ends_with("-rest").then_some(service.port),
             alias_of: None,
@@ -122,7 +190,9 @@ impl Loaded {
     }
 
     fn origin_at(&self, settings: &Effective, url: &ClusterUrl, via: Via) -> Option<Origin> {
-        self.origin(settings, url.host.clone(), url.port, via, || url.host.to_string())
+        self.origin(settings, url.host.clone(), url.port, via, || {
+            url.host.to_string()
+        })
     }
 
     /// `None` if TLS is wanted but cannot be set up: such an address is never dialled in the clear.
@@ -135,11 +205,24 @@ impl Loaded {
         usual_name: impl Fn() -> String,
     ) -> Option<Origin> {
         if settings.scheme == Scheme::Http {
-            return Some(Origin { host, port, tls: None, via });
+            return Some(Origin {
+                host,
+                port,
+                tls: None,
+                via,
+            });
         }
-        let name = settings.server_name.as_ref().map_or_else(usual_name, |name| name.as_str().into());
+        let name = settings
+            .server_name
+            .as_ref()
+            .map_or_else(usual_name, |name| name.as_str().into());
         let name = ServerName::try_from(name.trim_matches(['[', ']']).to_owned()).ok()?;
-        Some(Origin { host, port, tls: Some((self.connectors.get(&settings.tls)?.clone()?, name)), via })
+        Some(Origin {
+            host,
+            port,
+            tls: Some((self.connectors.get(&settings.tls)?.clone()?, name)),
+            via,
+        })
     }
 }
 

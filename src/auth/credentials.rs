@@ -20,7 +20,12 @@ pub(super) fn token_in(headers: &HeaderMap) -> Result<Option<Cow<'_, [u8]>>, Rej
     let mut values = headers.get_all(AUTHORIZATION).into_iter();
     match (values.next(), values.next()) {
         (None, _) => Ok(None),
-        (Some(value), None) => value.to_str().ok().and_then(parse).map(Some).ok_or(BAD_CREDENTIALS),
+        (Some(value), None) => value
+            .to_str()
+            .ok()
+            .and_then(parse)
+            .map(Some)
+            .ok_or(BAD_CREDENTIALS),
         _ => Err(BAD_CREDENTIALS),
     }
 }
@@ -30,7 +35,10 @@ fn parse(value: &str) -> Option<Cow<'_, [u8]>> {
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(rest.trim().as_bytes().into());
     }
-    let pair = BASE64_STANDARD.decode(rest.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let pair = BASE64_STANDARD
+        .decode(rest.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let colon = pair.iter().position(|&b| b == b':')?;
     Some(pair[colon + 1..].to_vec().into())
 }

@@ -22,7 +22,10 @@ pub struct Guesses {
 
 impl Default for Guesses {
     fn default() -> Self {
-        Self { hasher: RandomState::new(), paid_at: vec![Instant::now(); SLOTS].into() }
+        Self {
+            hasher: RandomState::new(),
+            paid_at: vec![Instant::now(); SLOTS].into(),
+        }
     }
 }
 
@@ -43,9 +46,14 @@ impl Guesses {
 
     /// Counts a wrong guess, and says how long its refusal is to wait.
     pub fn delay_for(&self, address: IpAddr) -> Option<Duration> {
-        let (now, paid_at) = (Instant::now(), &mut self.paid_at.lock()[self.slot_of(address)]);
+        let (now, paid_at) = (
+            Instant::now(),
+            &mut self.paid_at.lock()[self.slot_of(address)],
+        );
         *paid_at = (now.max(*paid_at) + APART).min(now + BURST * APART + LONGEST_DELAY);
-        (*paid_at - now).checked_sub(BURST * APART).filter(|delay| !delay.is_zero())
+        (*paid_at - now)
+            .checked_sub(BURST * APART)
+            .filter(|delay| !delay.is_zero())
     }
 }
 
@@ -55,8 +63,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn after_a_burst_each_guess_waits_longer_and_a_pause_forgives_them() {
-        let (guesses, address) = (Guesses::default(), |host: u16| IpAddr::from([0xfd00, 0, 0, 0, 0, 0, 0, host]));
-        let delays: Vec<_> = (0..1000).map(|host| guesses.delay_for(address(host))).collect();
+        let (guesses, address) = (Guesses::default(), |host: u16| {
+            IpAddr::from([0xfd00, 0, 0, 0, 0, 0, 0, host])
+        });
+        let delays: Vec<_> = (0..1000)
+            .map(|host| guesses.delay_for(address(host)))
+            .collect();
         assert_eq!(
             [delays[19], delays[20], delays[21], delays[999]],
             [None, Some(APART), Some(2 * APART), Some(LONGEST_DELAY)]

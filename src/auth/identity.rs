@@ -40,13 +40,27 @@ pub struct Visitor {
 impl Identity {
     /// `root` leads from the page to the gateway's own routes. It is empty, or ends in a slash.
     pub fn as_visitor(&self, root: &str) -> Visitor {
-        let route = if self.is_anonymous() { "login" } else { "logout" };
-        let link = if self.can_sign_in { format!("{root}auth/{route}") } else { String::new() };
-        Visitor { name: (!self.is_anonymous()).then(|| self.name.clone()), link }
+        let route = if self.is_anonymous() {
+            "login"
+        } else {
+            "logout"
+        };
+        let link = if self.can_sign_in {
+            format!("{root}auth/{route}")
+        } else {
+            String::new()
+        };
+        Visitor {
+            name: (!self.is_anonymous()).then(|| self.name.clone()),
+            link,
+        }
     }
 
     pub fn role_on(&self, cluster: &str) -> Option<Role> {
-        let matching = self.on_some.iter().filter(|(pattern, _)| pattern.matches(cluster));
+        let matching = self
+            .on_some
+            .iter()
+            .filter(|(pattern, _)| pattern.matches(cluster));
         matching.map(|(_, role)| *role).max().max(self.everywhere)
     }
 
@@ -60,7 +74,11 @@ impl Identity {
 
     /// The highest role that it has on any cluster.
     pub fn best_role(&self) -> Option<Role> {
-        self.on_some.iter().map(|(_, role)| *role).max().max(self.everywhere)
+        self.on_some
+            .iter()
+            .map(|(_, role)| *role)
+            .max()
+            .max(self.everywhere)
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -70,12 +88,21 @@ impl Identity {
     /// Each role that it has, with the patterns of the clusters, the highest first.
     pub fn grants(&self) -> Vec<(Role, BTreeSet<String>)> {
         let all = || {
-            let some = self.on_some.iter().map(|(pattern, role)| (pattern.pattern(), *role));
+            let some = self
+                .on_some
+                .iter()
+                .map(|(pattern, role)| (pattern.pattern(), *role));
             some.chain(self.everywhere.map(|role| ("*".into(), role)))
         };
-        let clusters_of = |wanted: Role| all().filter(|(_, role)| *role == wanted).map(|(name, _)| name).collect();
-        let mut grants: Vec<(Role, BTreeSet<String>)> =
-            [Role::Admin, Role::Editor, Role::Viewer].map(|role| (role, clusters_of(role))).into();
+        let clusters_of = |wanted: Role| {
+            all()
+                .filter(|(_, role)| *role == wanted)
+                .map(|(name, _)| name)
+                .collect()
+        };
+        let mut grants: Vec<(Role, BTreeSet<String>)> = [Role::Admin, Role::Editor, Role::Viewer]
+            .map(|role| (role, clusters_of(role)))
+            .into();
         grants.retain(|(_, clusters)| !clusters.is_empty());
         grants
     }
@@ -84,15 +111,29 @@ impl Identity {
     pub fn describe(&self, cluster: Option<&str>) -> Value {
         let (groups, grants) = match cluster {
             None => (&self.groups[..], self.grants()),
-            Some(name) => (&[][..], self.role_on(name).map(|role| (role, [name.into()].into())).into_iter().collect()),
+            Some(name) => (
+                &[][..],
+                self.role_on(name)
+                    .map(|role| (role, [name.into()].into()))
+                    .into_iter()
+                    .collect(),
+            ),
         };
-        let grants: Value = grants.iter().map(|(role, clusters)| json!({"role": role, "clusters": clusters})).collect();
+        let grants: Value = grants
+            .iter()
+            .map(|(role, clusters)| json!({"role": role, "clusters": clusters}))
+            .collect();
         json!({"subject": self.name, "groups": groups, "grants": grants})
     }
 
     /// Roughly, in bytes.
     pub(super) fn size(&self) -> usize {
-        256 + self.groups.iter().map(|group| 32 + group.len()).sum::<usize>() + 192 * self.on_some.len()
+        256 + self
+            .groups
+            .iter()
+            .map(|group| 32 + group.len())
+            .sum::<usize>()
+            + 192 * self.on_some.len()
     }
 }
 
@@ -106,11 +147,23 @@ pub(super) struct Grants {
 
 impl Grants {
     pub fn new(section: &AuthSection, can_sign_in: bool) -> Self {
-        let grants =
-            section.grants.iter().map(|grant| (Pattern::new(&grant.subject), grant.role, grant.clusters.to_vec()));
+        let grants = section.grants.iter().map(|grant| {
+            (
+                Pattern::new(&grant.subject),
+                grant.role,
+                grant.clusters.to_vec(),
+            )
+        });
         let subjects = section.grants.iter().map(|grant| grant.subject.as_str());
-        let groups: BTreeSet<_> = subjects.filter(|subject| subject.starts_with("group:")).collect();
-        Self { anonymous: section.anonymous, grants: grants.collect(), can_sign_in, groups_digest: digest_of(groups) }
+        let groups: BTreeSet<_> = subjects
+            .filter(|subject| subject.starts_with("group:"))
+            .collect();
+        Self {
+            anonymous: section.anonymous,
+            grants: grants.collect(),
+            can_sign_in,
+            groups_digest: digest_of(groups),
+        }
     }
 
     /// Logging in never takes away what an anonymous caller may do.
@@ -125,8 +178,10 @@ impl Grants {
             everywhere: self.anonymous,
             on_some: Vec::new(),
         };
-        for (_, role, clusters) in
-            self.grants.iter().filter(|(to, ..)| subjects.iter().any(|subject| to.matches(subject)))
+        for (_, role, clusters) in self
+            .grants
+            .iter()
+            .filter(|(to, ..)| subjects.iter().any(|subject| to.matches(subject)))
         {
             for clusters in clusters {
                 match clusters.as_str() {
@@ -140,9 +195,16 @@ impl Grants {
 
     /// As few of these groups as earn the same grants.
     pub fn groups_that_count(&self, groups: &[String]) -> Vec<String> {
-        let subjects: Vec<_> = groups.iter().map(|group| format!("group:{group}")).collect();
-        let first_match = |(to, ..): &(Pattern, Role, _)| subjects.iter().position(|subject| to.matches(subject));
+        let subjects: Vec<_> = groups
+            .iter()
+            .map(|group| format!("group:{group}"))
+            .collect();
+        let first_match =
+            |(to, ..): &(Pattern, Role, _)| subjects.iter().position(|subject| to.matches(subject));
         let counting: BTreeSet<_> = self.grants.iter().filter_map(first_match).collect();
-        counting.into_iter().map(|index| groups[index].clone()).collect()
+        counting
+            .into_iter()
+            .map(|index| groups[index].clone())
+            .collect()
     }
 }

@@ -15,14 +15,20 @@ const UNAVAILABLE: Rejection = Rejection::fixed(
 pub(super) struct JwtIssuers(pub Vec<(JwtEntry, Arc<Issuer>)>);
 
 impl JwtIssuers {
-    pub fn load(entries: &[JwtEntry], files: &mut Files, problems: &mut Problems, earlier: &[Arc<Issuer>]) -> Self {
+    pub fn load(
+        entries: &[JwtEntry],
+        files: &mut Files,
+        problems: &mut Problems,
+        earlier: &[Arc<Issuer>],
+    ) -> Self {
         let mut issuers = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
             match Issuer::load(&entry.issuer, entry.ca_file.as_deref(), files, earlier) {
                 Ok(issuer) => issuers.push((entry.clone(), issuer)),
                 Err(error) => {
                     let key = ["auth", "jwt", &index.to_string(), "ca_file"];
-                    problems.add_lockout(&key, format_args!("{error:#}. jwt:{} is off", entry.name));
+                    problems
+                        .add_lockout(&key, format_args!("{error:#}. jwt:{} is off", entry.name));
                 }
             }
         }
@@ -31,17 +37,34 @@ impl JwtIssuers {
 
     /// The subject, and when the token expires. `None` if it does not claim to be from one of these issuers.
     pub async fn verify(&self, token: &[u8]) -> Result<Option<(String, u64)>, Rejection> {
-        let Some((token, (entry, issuer))) = str::from_utf8(token).ok().and_then(|text| Some((text, self.pick(text)?)))
+        let Some((token, (entry, issuer))) = str::from_utf8(token)
+            .ok()
+            .and_then(|text| Some((text, self.pick(text)?)))
         else {
             return Ok(None);
         };
-        let refusal = |cause| Rejection::new(401, "bad-credentials", format!("the JWT {cause}; get a new one"));
-        let claims = issuer.verify(token, &entry.audience).await.map_err(|denial| match denial {
-            Denial::Refused(cause) => refusal(cause),
-            Denial::Unavailable => UNAVAILABLE,
-        })?;
-        let sub = claims.name("sub").ok_or_else(|| refusal("has no usable sub"))?;
-        let expiry = claims.get("exp").and_then(|time| time.as_f64()).unwrap_or_default();
+        let refusal = |cause| {
+            Rejection::new(
+                401,
+                "bad-credentials",
+                format!("the JWT {cause}; get a new one"),
+            )
+        };
+        let claims =
+            issuer
+                .verify(token, &entry.audience)
+                .await
+                .map_err(|denial| match denial {
+                    Denial::Refused(cause) => refusal(cause),
+                    Denial::Unavailable => UNAVAILABLE,
+                })?;
+        let sub = claims
+            .name("sub")
+            .ok_or_else(|| refusal("has no usable sub"))?;
+        let expiry = claims
+            .get("exp")
+            .and_then(|time| time.as_f64())
+            .unwrap_or_default();
         Ok(Some((format!("jwt:{}:{sub}", entry.name), expiry as u64)))
     }
 
@@ -49,7 +72,13 @@ impl JwtIssuers {
     fn pick(&self, token: &str) -> Option<&(JwtEntry, Arc<Issuer>)> {
         let claims: Claims = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
         let audiences = claims.list("aud").unwrap_or_default();
-        let mut named = self.0.iter().filter(|(entry, _)| claims.name("iss") == Some(entry.issuer.as_str()));
-        named.clone().find(|(entry, _)| audiences.contains(&entry.audience)).or_else(|| named.next())
+        let mut named = self
+            .0
+            .iter()
+            .filter(|(entry, _)| claims.name("iss") == Some(entry.issuer.as_str()));
+        named
+            .clone()
+            .find(|(entry, _)| audiences.contains(&entry.audience))
+            .or_else(|| named.next())
     }
 }

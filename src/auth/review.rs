@@ -45,16 +45,31 @@ pub struct Reviewer {
 impl Reviewer {
     pub fn new(control_thread: Handle) -> Self {
         let turns = [(); 2].map(|()| Arc::new(Semaphore::new(REVIEWS_AT_ONCE)));
-        Self { control_thread, verdicts: Mutex::default(), turns }
+        Self {
+            control_thread,
+            verdicts: Mutex::default(),
+            turns,
+        }
     }
 
-    pub(super) async fn review(&self, token: &[u8], audience: &str) -> Result<Arc<ServiceAccount>, Rejection> {
+    pub(super) async fn review(
+        &self,
+        token: &[u8],
+        audience: &str,
+    ) -> Result<Arc<ServiceAccount>, Rejection> {
         static WARNING: Occasional = Occasional::new();
         // Only a JWT goes to Kubernetes, not a mistyped token of another kind.
-        let token = str::from_utf8(token).ok().filter(|token| token.split('.').count() == 3).ok_or(BAD_CREDENTIALS)?;
-        let (verdict, was_valid) = self.verdict_for(fingerprint(format!("{audience} {token}").as_bytes()));
+        let token = str::from_utf8(token)
+            .ok()
+            .filter(|token| token.split('.').count() == 3)
+            .ok_or(BAD_CREDENTIALS)?;
+        let (verdict, was_valid) =
+            self.verdict_for(fingerprint(format!("{audience} {token}").as_bytes()));
         let ask = || async {
-            let turn = self.turns[usize::from(was_valid)].clone().acquire_owned().await?;
+            let turn = self.turns[usize::from(was_valid)]
+                .clone()
+                .acquire_owned()
+                .await?;
             let (token, audience) = (token.to_owned(), audience.to_owned());
             let review = self.control_thread.spawn(async move {
                 let _turn = turn;
@@ -62,13 +77,20 @@ impl Reviewer {
             });
             review.await?
         };
-        match timeout(REVIEW_TIMEOUT, verdict.get_or_try_init(ask)).await.unwrap_or_else(|late| Err(late.into())) {
+        match timeout(REVIEW_TIMEOUT, verdict.get_or_try_init(ask))
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+        {
             Ok(account) => account.clone().ok_or(BAD_CREDENTIALS),
             Err(error) => {
                 if WARNING.is_due() {
-                    warn!(error = format!("{error:#}"), "a ServiceAccount token could not be reviewed");
+                    warn!(
+                        error = format!("{error:#}"),
+                        "a ServiceAccount token could not be reviewed"
+                    );
                 }
-                let text = "Kubernetes could not check the token; try again, or see the gateway's log";
+                let text =
+                    "Kubernetes could not check the token; try again, or see the gateway's log";
                 Err(Rejection::fixed(503, "review-unavailable", text))
             }
         }
@@ -79,7 +101,9 @@ impl Reviewer {
         let mut verdicts = self.verdicts.lock();
         let is_valid = |verdict: &Review| matches!(verdict.get(), Some(Some(_)));
         let was_valid = match verdicts.get(&key) {
-            Some((asked, verdict)) if asked.elapsed() < REMEMBERED_FOR => return (verdict.clone(), false),
+            Some((asked, verdict)) if asked.elapsed() < REMEMBERED_FOR => {
+                return (verdict.clone(), false);
+            }
             earlier => earlier.is_some_and(|(_, verdict)| is_valid(verdict)),
         };
         if verdicts.len().is_multiple_of(REMEMBERED_TOKENS) {
@@ -98,9 +122,18 @@ impl Reviewer {
 }
 
 async fn ask_kubernetes(token: String, audience: String) -> Result<Option<Arc<ServiceAccount>>> {
-    let spec = TokenReviewSpec { token: token.into(), audiences: Some(vec![audience.clone()]) };
-    let question = TokenReview { spec, ..TokenReview::default() };
-    let response = match Api::all(kubernetes::client().await?).create(&Default::default(), &question).await {
+    let spec = TokenReviewSpec {
+        token: token.into(),
+        audiences: Some(vec![audience.clone()]),
+    };
+    let question = TokenReview {
+        spec,
+        ..TokenReview::default()
+    };
+    let response = match Api::all(kubernetes::client().await?)
+        .create(&Default::default(), &question)
+        .await
+    {
         Ok(response) => response.status.unwrap_or_default(),
         Err(error) if kubernetes::is_refusal(&error) => {
             return Err(anyhow!(
@@ -111,10 +144,18 @@ async fn ask_kubernetes(token: String, audience: String) -> Result<Option<Arc<Se
     };
     // An authenticator that knows nothing of audiences says yes, but without ours.
     let valid = response.authenticated == Some(true)
-        && response.audiences.is_some_and(|audiences| audiences.contains(&audience));
+        && response
+            .audiences
+            .is_some_and(|audiences| audiences.contains(&audience));
     Ok(response.user.filter(|_| valid).and_then(|user| {
-        let subject = format!("serviceaccount:{}", user.username?.strip_prefix("system:serviceaccount:")?);
-        Some(Arc::new(ServiceAccount { subject, groups: user.groups.unwrap_or_default() }))
+        let subject = format!(
+            "serviceaccount:{}",
+            user.username?.strip_prefix("system:serviceaccount:")?
+        );
+        Some(Arc::new(ServiceAccount {
+            subject,
+            groups: user.groups.unwrap_or_default(),
+        }))
     }))
 }
 
@@ -127,10 +168,24 @@ mod tests {
         let reviewer = Reviewer::new(Handle::current());
         let [(under_way, _), (good, _)] =
             [b"under way", &b"good"[..]].map(|token| reviewer.verdict_for(fingerprint(token)));
-        good.set(Some(Arc::new(ServiceAccount { subject: String::new(), groups: Vec::new() }))).ok();
+        good.set(Some(Arc::new(ServiceAccount {
+            subject: String::new(),
+            groups: Vec::new(),
+        })))
+        .ok();
         drop(good);
-        (0..10 * REMEMBERED_TOKENS).for_each(|n| drop(reviewer.verdict_for(fingerprint(&n.to_le_bytes())).0.set(None)));
-        assert!(Arc::ptr_eq(&under_way, &reviewer.verdict_for(fingerprint(b"under way")).0));
+        (0..10 * REMEMBERED_TOKENS).for_each(|n| {
+            drop(
+                reviewer
+                    .verdict_for(fingerprint(&n.to_le_bytes()))
+                    .0
+                    .set(None),
+            )
+        });
+        assert!(Arc::ptr_eq(
+            &under_way,
+            &reviewer.verdict_for(fingerprint(b"under way")).0
+        ));
         assert!(reviewer.verdicts.lock().len() <= REMEMBERED_TOKENS);
 
         tokio::time::advance(REMEMBERED_FOR).await;

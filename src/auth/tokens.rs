@@ -12,12 +12,19 @@ const SHORTEST_TOKEN: usize = 16;
 
 /// The lines of a file of secrets that are not blank or comments, with their numbers.
 pub(super) fn secrets_in(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
 pub(super) type Tokens = HashMap<Fingerprint, Arc<Identity>, foldhash::fast::RandomState>;
 
-pub(super) fn load(entries: &[Token], grants: &Grants, files: &mut Files, problems: &mut Problems) -> Tokens {
+pub(super) fn load(
+    entries: &[Token],
+    grants: &Grants,
+    files: &mut Files,
+    problems: &mut Problems,
+) -> Tokens {
     let mut tokens = Tokens::default();
     for (index, entry) in entries.iter().enumerate() {
         let key = ["auth", "tokens", &index.to_string(), "token_file"];
@@ -31,19 +38,30 @@ pub(super) fn load(entries: &[Token], grants: &Grants, files: &mut Files, proble
         };
         let mut lines = secrets_in(&text).peekable();
         if lines.peek().is_none() {
-            problems.add_warning(&key, format_args!("holds no token, so {} is off", identity.name));
+            problems.add_warning(
+                &key,
+                format_args!("holds no token, so {} is off", identity.name),
+            );
         }
         for (number, token) in lines {
             let fault = if !token.bytes().all(|b| b.is_ascii_graphic()) {
                 "has spaces or characters beyond ASCII; write one token a line"
             } else if token.len() < SHORTEST_TOKEN {
                 "has under 16 characters; make one with `openssl rand -hex 32`"
-            } else if !Arc::ptr_eq(tokens.entry(fingerprint(token.as_bytes())).or_insert(identity.clone()), &identity) {
+            } else if !Arc::ptr_eq(
+                tokens
+                    .entry(fingerprint(token.as_bytes()))
+                    .or_insert(identity.clone()),
+                &identity,
+            ) {
                 "also belongs to an earlier entry; give each entry its own"
             } else {
                 continue;
             };
-            problems.add_lockout(&key, format_args!("the token on line {number} is refused: it {fault}"));
+            problems.add_lockout(
+                &key,
+                format_args!("the token on line {number} is refused: it {fault}"),
+            );
         }
     }
     tokens

@@ -31,11 +31,19 @@ impl Verified {
     pub fn get(&self, credential: &[u8], cluster: Option<&str>) -> Option<Arc<Identity>> {
         let entries = self.entries.read();
         let entry = entries.0.get(&self.hasher.hash_one(credential))?;
-        let holds = *entry.credential == *credential && entry.cluster.as_deref() == cluster && now() < entry.until;
+        let holds = *entry.credential == *credential
+            && entry.cluster.as_deref() == cluster
+            && now() < entry.until;
         holds.then(|| entry.identity.clone())
     }
 
-    pub fn insert(&self, credential: &[u8], cluster: Option<&str>, identity: &Arc<Identity>, until: u64) {
+    pub fn insert(
+        &self,
+        credential: &[u8],
+        cluster: Option<&str>,
+        identity: &Arc<Identity>,
+        until: u64,
+    ) {
         let size_of = |entry: &Remembered| entry.credential.len() + entry.identity.size();
         let entry = Remembered {
             credential: credential.into(),
@@ -68,14 +76,26 @@ mod tests {
 
     #[test]
     fn it_is_bounded_and_gives_nothing_expired_or_for_another_cluster() {
-        let (verified, identity) =
-            (Verified::default(), Grants::new(&AuthSection::default(), true).identity("user:a".into(), &[]));
-        (0..10_000).for_each(|n| verified.insert(format!("{n:4000}").as_bytes(), None, &identity, u64::MAX));
+        let (verified, identity) = (
+            Verified::default(),
+            Grants::new(&AuthSection::default(), true).identity("user:a".into(), &[]),
+        );
+        (0..10_000).for_each(|n| {
+            verified.insert(format!("{n:4000}").as_bytes(), None, &identity, u64::MAX)
+        });
         assert!(verified.entries.read().0.len() <= MOST_BYTES / 4000);
 
         verified.insert(b"old", None, &identity, now());
         verified.insert(b"for a", Some("a"), &identity, u64::MAX);
-        let asked = [(&b"old"[..], None), (b"for a", None), (b"for a", Some("b")), (b"for a", Some("a"))];
-        assert_eq!(asked.map(|(text, cluster)| verified.get(text, cluster).is_some()), [false, false, false, true]);
+        let asked = [
+            (&b"old"[..], None),
+            (b"for a", None),
+            (b"for a", Some("b")),
+            (b"for a", Some("a")),
+        ];
+        assert_eq!(
+            asked.map(|(text, cluster)| verified.get(text, cluster).is_some()),
+            [false, false, false, true]
+        );
     }
 }

@@ -15,17 +15,23 @@ use parking_lot::Mutex;
 use super::plan::Plan;
 
 /// As an error, the resource that has run out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Resource {
-    #[error("the gateway has no memory to spare for this caller or cluster; try again, or raise memory_limit")]
+    #[error(
+        "the gateway has no memory to spare for this caller or cluster; try again, or raise memory_limit"
+    )]
     Memory,
     #[error(
         "the gateway has too many requests in flight for this caller or cluster; try again, or raise \
          clients.max_connections and the limit on open files"
     )]
     Requests,
-    #[error("the gateway has no file descriptors to spare; try again, or raise its limit on open files")]
+    #[error(
+        "the gateway has no file descriptors to spare; try again, or raise its limit on open files"
+    )]
     Sockets,
 }
 
@@ -49,7 +55,12 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, used: Default::default(), idle_sockets: 0.into(), callers: Mutex::default() }
+        Self {
+            plan,
+            used: Default::default(),
+            idle_sockets: 0.into(),
+            callers: Mutex::default(),
+        }
     }
 
     pub fn capacity(&self, resource: Resource) -> usize {
@@ -63,14 +74,17 @@ impl Budget {
     /// The same account for as long as anyone holds it.
     pub fn account_of(&self, caller: &Arc<str>) -> Arc<Account> {
         let mut callers = self.callers.lock();
-        callers.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if callers.len() == callers.capacity() {
-                callers.retain(|_, account| account.strong_count() > 0);
-            }
-            let account = Arc::default();
-            callers.insert(caller.clone(), Arc::downgrade(&account));
-            account
-        })
+        callers
+            .get(caller)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                if callers.len() == callers.capacity() {
+                    callers.retain(|_, account| account.strong_count() > 0);
+                }
+                let account = Arc::default();
+                callers.insert(caller.clone(), Arc::downgrade(&account));
+                account
+            })
     }
 
     /// For a client's request, which costs one of the requests in flight and `memory`.
@@ -80,7 +94,13 @@ impl Budget {
         priority: Priority,
         memory: usize,
     ) -> Result<Arc<Payer>, Resource> {
-        let mut payer = Payer { budget: self, priority, caller, cluster: OnceLock::new(), base: [0; 3] };
+        let mut payer = Payer {
+            budget: self,
+            priority,
+            caller,
+            cluster: OnceLock::new(),
+            base: [0; 3],
+        };
         for (resource, amount) in [(Resource::Requests, 1), (Resource::Memory, memory)] {
             payer.take(resource, amount)?;
             payer.base[resource as usize] = amount;
@@ -90,7 +110,13 @@ impl Budget {
 
     /// For the gateway's own work, which costs only what is charged to it.
     pub fn own_work(&'static self, account: Arc<Account>, priority: Priority) -> Arc<Payer> {
-        Arc::new(Payer { budget: self, priority, caller: account, cluster: OnceLock::new(), base: [0; 3] })
+        Arc::new(Payer {
+            budget: self,
+            priority,
+            caller: account,
+            cluster: OnceLock::new(),
+            base: [0; 3],
+        })
     }
 }
 
@@ -121,12 +147,20 @@ impl Payer {
             return Ok(());
         }
         let based = [Resource::Requests, Resource::Memory];
-        let held =
-            based.map(|resource| self.counter(cluster, resource).fetch_add(self.base[resource as usize], Relaxed));
+        let held = based.map(|resource| {
+            self.counter(cluster, resource)
+                .fetch_add(self.base[resource as usize], Relaxed)
+        });
         for (resource, by_cluster) in based.into_iter().zip(held) {
             let own = self.base[resource as usize];
-            let free = self.ceiling(resource).saturating_sub(self.budget.used(resource) - own);
-            if !self.is_within_shares(free, self.counter(&self.caller, resource).load(Relaxed) - own, by_cluster) {
+            let free = self
+                .ceiling(resource)
+                .saturating_sub(self.budget.used(resource) - own);
+            if !self.is_within_shares(
+                free,
+                self.counter(&self.caller, resource).load(Relaxed) - own,
+                by_cluster,
+            ) {
                 return Err(resource);
             }
         }
@@ -141,12 +175,18 @@ impl Payer {
     /// For what only makes a request cheaper. It leaves two thirds of the resource to what requests need.
     pub fn charge_if_plenty(self: &Arc<Self>, resource: Resource, amount: usize) -> Option<Charge> {
         let is_plenty = self.budget.used(resource) + amount <= self.budget.capacity(resource) / 3;
-        is_plenty.then(|| self.charge(resource, amount).ok()).flatten()
+        is_plenty
+            .then(|| self.charge(resource, amount).ok())
+            .flatten()
     }
 
     /// An empty charge, to be grown.
     pub fn no_charge(self: &Arc<Self>, resource: Resource) -> Charge {
-        Charge { payer: self.clone(), resource, amount: 0 }
+        Charge {
+            payer: self.clone(),
+            resource,
+            amount: 0,
+        }
     }
 
     /// The right to keep a new connection open between requests. The gateway's own get only half: they gain little.
@@ -167,9 +207,11 @@ impl Payer {
     }
 
     fn take(&self, resource: Resource, amount: usize) -> Result<(), Resource> {
-        let free =
-            self.ceiling(resource).saturating_sub(self.budget.used[resource as usize].fetch_add(amount, Relaxed));
-        let add = |account: &Arc<Account>| self.counter(account, resource).fetch_add(amount, Relaxed);
+        let free = self
+            .ceiling(resource)
+            .saturating_sub(self.budget.used[resource as usize].fetch_add(amount, Relaxed));
+        let add =
+            |account: &Arc<Account>| self.counter(account, resource).fetch_add(amount, Relaxed);
         let (by_caller, by_cluster) = (add(&self.caller), self.cluster.get().map_or(0, add));
         if amount == 0 || amount <= free && self.is_within_shares(free, by_caller, by_cluster) {
             return Ok(());
@@ -181,7 +223,11 @@ impl Payer {
     /// A caller who holds little is served even on a cluster that others have filled.
     fn is_within_shares(&self, free: usize, by_caller: usize, by_cluster: usize) -> bool {
         // What is free to control requests includes their reserve, and three times that would leave the others nothing.
-        let most = if self.priority == Priority::Control { free } else { 3 * free };
+        let most = if self.priority == Priority::Control {
+            free
+        } else {
+            3 * free
+        };
         by_caller <= most && (by_cluster <= free || by_caller <= free / 4)
     }
 
@@ -210,7 +256,9 @@ pub struct Charge {
 
 impl Charge {
     pub fn grow(&mut self, more: usize) -> Result<(), Resource> {
-        self.payer.take(self.resource, more).map(|()| self.amount += more)
+        self.payer
+            .take(self.resource, more)
+            .map(|()| self.amount += more)
     }
 
     pub fn shrink(&mut self, less: usize) {
@@ -248,8 +296,17 @@ mod tests {
     }
 
     /// As many requests as the budget lets this caller make to this cluster.
-    fn flood(budget: &'static Budget, caller: &str, cluster: &Arc<Account>, priority: Priority) -> Vec<Arc<Payer>> {
-        let request = || budget.request(budget.account_of(&caller.into()), priority, 1).ok();
+    fn flood(
+        budget: &'static Budget,
+        caller: &str,
+        cluster: &Arc<Account>,
+        priority: Priority,
+    ) -> Vec<Arc<Payer>> {
+        let request = || {
+            budget
+                .request(budget.account_of(&caller.into()), priority, 1)
+                .ok()
+        };
         std::iter::from_fn(|| request().filter(|payer| payer.bind(cluster).is_ok())).collect()
     }
 
@@ -260,26 +317,39 @@ mod tests {
         let also = |caller, cluster, priority| flood(budget, caller, cluster, priority).len();
         assert_eq!(held.len(), 601);
         assert_eq!(
-            [also("abuser", &other, Ordinary), also("guest", &hung, Ordinary), also("abuser", &hung, Control)],
+            [
+                also("abuser", &other, Ordinary),
+                also("guest", &hung, Ordinary),
+                also("abuser", &hung, Control)
+            ],
             [300, 120, 500]
         );
         drop(held);
-        assert_eq!([Resource::Requests, Resource::Memory].map(|resource| budget.used(resource)), [0, 0]);
+        assert_eq!(
+            [Resource::Requests, Resource::Memory].map(|resource| budget.used(resource)),
+            [0, 0]
+        );
     }
 
     #[test]
     fn one_callers_control_requests_to_many_clusters_leave_room_for_reads() {
         let budget = budget();
-        let _held: Vec<_> = (0..50).map(|_| flood(budget, "abuser", &Arc::default(), Control)).collect();
+        let _held: Vec<_> = (0..50)
+            .map(|_| flood(budget, "abuser", &Arc::default(), Control))
+            .collect();
         assert_eq!(flood(budget, "guest", &Arc::default(), Ordinary).len(), 200);
     }
 
     #[test]
     fn any_number_of_ordinary_callers_leaves_the_reserves() {
         let budget = budget();
-        let _held: Vec<_> = (0..50).map(|n| flood(budget, &n.to_string(), &Arc::default(), Ordinary)).collect();
+        let _held: Vec<_> = (0..50)
+            .map(|n| flood(budget, &n.to_string(), &Arc::default(), Ordinary))
+            .collect();
         assert_eq!(budget.used(Resource::Requests), 1200);
-        let _polls: Vec<_> = (50..100).map(|n| flood(budget, &n.to_string(), &Arc::default(), Poll)).collect();
+        let _polls: Vec<_> = (50..100)
+            .map(|n| flood(budget, &n.to_string(), &Arc::default(), Poll))
+            .collect();
         assert_eq!(budget.used(Resource::Requests), 1400);
         assert!(!flood(budget, "0", &Arc::default(), Control).is_empty());
     }
@@ -288,8 +358,15 @@ mod tests {
     fn a_charge_lasts_as_long_as_any_copy_of_its_bytes() {
         let budget = budget();
         let payer = budget.own_work(Arc::default(), Poll);
-        assert_eq!(payer.charge(Resource::Memory, 1 << 30).err(), Some(Resource::Memory));
-        let part = payer.charge(Resource::Memory, 5).unwrap().attach_to("bytes").slice(1..);
+        assert_eq!(
+            payer.charge(Resource::Memory, 1 << 30).err(),
+            Some(Resource::Memory)
+        );
+        let part = payer
+            .charge(Resource::Memory, 5)
+            .unwrap()
+            .attach_to("bytes")
+            .slice(1..);
         assert_eq!(budget.used(Resource::Memory), 5);
         drop(part);
         assert_eq!(budget.used(Resource::Memory), 0);

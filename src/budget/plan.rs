@@ -37,8 +37,15 @@ impl Plan {
         let files = || getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
         let _ = setrlimit(Resource::RLIMIT_NOFILE, files().1, files().1);
         let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let memory_limit = memory_limit.into_iter().chain(cgroup_limit(Path::new("/sys/fs/cgroup"), &cgroups)).min();
-        Self::new(memory_limit.map_or(512 * MIB, |limit| limit as usize), files().0.min(1 << 30) as usize, max_clients)
+        let memory_limit = memory_limit
+            .into_iter()
+            .chain(cgroup_limit(Path::new("/sys/fs/cgroup"), &cgroups))
+            .min();
+        Self::new(
+            memory_limit.map_or(512 * MIB, |limit| limit as usize),
+            files().0.min(1 << 30) as usize,
+            max_clients,
+        )
     }
 
     pub fn new(memory_limit: usize, descriptor_limit: usize, max_clients: usize) -> Self {
@@ -46,11 +53,17 @@ impl Plan {
         let memory = (memory_limit - BASE_MEMORY.min(memory_limit / 2)) / 4 * 3;
         let descriptors = descriptor_limit - BASE_DESCRIPTORS.min(descriptor_limit / 2);
         let headroom = (descriptors / 32).min(max_clients / 8 + 4).clamp(1, 128);
-        let count = max_clients.min((descriptors / 3 * 2).saturating_sub(headroom)).max(1);
+        let count = max_clients
+            .min((descriptors / 3 * 2).saturating_sub(headroom))
+            .max(1);
         Self {
             memory_limit,
             descriptor_limit,
-            clients: ClientLimits { count, headroom, memory: memory / 2 },
+            clients: ClientLimits {
+                count,
+                headroom,
+                memory: memory / 2,
+            },
             memory: memory / 2,
             sockets: descriptors.saturating_sub(count + headroom) / 2,
         }
@@ -61,14 +74,27 @@ impl Plan {
 fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
     // Version 1 writes "no limit" as a number near 2^63.
     const UNLIMITED: u64 = 1 << 60;
-    let groups = membership.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
-        ("", group) => Some((root.into(), Path::new(group), "memory.max")),
-        ("memory", group) => Some((root.join("memory"), Path::new(group), "memory.limit_in_bytes")),
-        _ => None,
+    let groups =
+        membership
+            .lines()
+            .filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+                ("", group) => Some((root.into(), Path::new(group), "memory.max")),
+                ("memory", group) => Some((
+                    root.join("memory"),
+                    Path::new(group),
+                    "memory.limit_in_bytes",
+                )),
+                _ => None,
+            });
+    let files = groups.flat_map(|(mount, group, file)| {
+        group
+            .ancestors()
+            .map(move |group| mount.join(group).join(file))
     });
-    let files =
-        groups.flat_map(|(mount, group, file)| group.ancestors().map(move |group| mount.join(group).join(file)));
-    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).filter(|limit| *limit < UNLIMITED).min()
+    files
+        .filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+        .filter(|limit| *limit < UNLIMITED)
+        .min()
 }
 
 #[cfg(test)]
@@ -77,10 +103,20 @@ mod tests {
 
     #[test]
     fn the_parts_never_exceed_the_limits() {
-        for (memory, descriptors, clients) in [(512 * MIB, 1 << 20, 16_384), (128 * MIB, 1024, 16_384), (MIB, 64, 2)] {
+        for (memory, descriptors, clients) in [
+            (512 * MIB, 1 << 20, 16_384),
+            (128 * MIB, 1024, 16_384),
+            (MIB, 64, 2),
+        ] {
             let plan = Plan::new(memory, descriptors, clients);
-            assert!(plan.clients.count + plan.clients.headroom + 2 * plan.sockets <= descriptors - 32, "{plan:?}");
-            assert!(plan.memory + plan.clients.memory <= memory / 4 * 3 && plan.sockets >= 4, "{plan:?}");
+            assert!(
+                plan.clients.count + plan.clients.headroom + 2 * plan.sockets <= descriptors - 32,
+                "{plan:?}"
+            );
+            assert!(
+                plan.memory + plan.clients.memory <= memory / 4 * 3 && plan.sockets >= 4,
+                "{plan:?}"
+            );
         }
     }
 
@@ -94,9 +130,19 @@ mod tests {
             ("memory/free/memory.limit_in_bytes", "9223372036854771712\n"),
         ] {
             let file = root.path().join(file);
-            fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, limit)).unwrap();
+            fs::create_dir_all(file.parent().unwrap())
+                .and_then(|()| fs::write(file, limit))
+                .unwrap();
         }
-        let limits = ["0::/pod/container", "4:memory:/not/mounted\n1:cpu:/", "4:memory:/free", "0::/"];
-        assert_eq!(limits.map(|groups| cgroup_limit(root.path(), groups)), [Some(1000), Some(2000), Some(2000), None]);
+        let limits = [
+            "0::/pod/container",
+            "4:memory:/not/mounted\n1:cpu:/",
+            "4:memory:/free",
+            "0::/",
+        ];
+        assert_eq!(
+            limits.map(|groups| cgroup_limit(root.path(), groups)),
+            [Some(1000), Some(2000), Some(2000), None]
+        );
     }
 }

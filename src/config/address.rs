@@ -26,7 +26,10 @@ impl FromStr for ListenAddress {
             Some(("", port)) => format!("[::]:{port}"),
             _ => text.trim().replacen("localhost:", "127.0.0.1:", 1),
         };
-        address.parse().map(Self).map_err(|_| "needs an address and a port, such as 127.0.0.1:8080, or :8080 for all")
+        address
+            .parse()
+            .map(Self)
+            .map_err(|_| "needs an address and a port, such as 127.0.0.1:8080, or :8080 for all")
     }
 }
 
@@ -90,7 +93,9 @@ impl FromStr for ClusterUrl {
         }
         // An address copied from the browser ends in `#/overview`; that part is ignored.
         if url.query().is_some() || rest.contains(char::is_whitespace) {
-            return Err("a cluster's URL takes no query and no spaces; write replicas as a list".into());
+            return Err(
+                "a cluster's URL takes no query and no spaces; write replicas as a list".into(),
+            );
         }
         let host = Host::parse(url.host_str().unwrap_or_default()).map_err(not_a_url)?;
         let port = url.port().unwrap_or(match scheme {
@@ -101,7 +106,12 @@ impl FromStr for ClusterUrl {
         if port == 0 {
             return Err("a cluster's port is from 1 to 65535".into());
         }
-        Ok(Self { scheme, host, port, prefix: url.path().trim_end_matches('/').into() })
+        Ok(Self {
+            scheme,
+            host,
+            port,
+            prefix: url.path().trim_end_matches('/').into(),
+        })
     }
 }
 
@@ -123,8 +133,13 @@ impl FromStr for HostName {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.trim_end_matches('.').to_lowercase();
         let fits = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_');
-        let valid = name.len() <= 253 && name.split('.').all(|label| !label.is_empty() && label.bytes().all(fits));
-        valid.then_some(Self(name)).ok_or("needs a host name, with no scheme, port or wildcard")
+        let valid = name.len() <= 253
+            && name
+                .split('.')
+                .all(|label| !label.is_empty() && label.bytes().all(fits));
+        valid
+            .then_some(Self(name))
+            .ok_or("needs a host name, with no scheme, port or wildcard")
     }
 }
 
@@ -141,11 +156,15 @@ impl FromStr for ForwardedHeader {
         let name = text.parse().ok().filter(|_| !text.contains('*'));
         let name: HeaderName = name.ok_or("needs a header's whole name, such as x-team")?;
         match name.as_str() {
-            "authorization" | "cookie" => Err("cannot hold authorization or cookie: a cluster gets no credential"),
+            "authorization" | "cookie" => {
+                Err("cannot hold authorization or cookie: a cluster gets no credential")
+            }
             _ if crate::http1::is_for_one_hop(&name)
                 || matches!(name.as_str(), "host" | "expect" | "accept-encoding") =>
             {
-                Err("cannot hold a header that the gateway handles itself, such as host or connection")
+                Err(
+                    "cannot hold a header that the gateway handles itself, such as host or connection",
+                )
             }
             _ => Ok(Self(name)),
         }

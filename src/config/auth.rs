@@ -46,7 +46,9 @@ pub struct ServiceAccounts {
 
 impl Default for ServiceAccounts {
     fn default() -> Self {
-        Self { audience: "flink-rest-gateway".into() }
+        Self {
+            audience: "flink-rest-gateway".into(),
+        }
     }
 }
 
@@ -84,7 +86,10 @@ pub struct SessionSection {
 
 impl Default for SessionSection {
     fn default() -> Self {
-        Self { key_file: None, lifetime: Span::seconds(8 * 3600) }
+        Self {
+            key_file: None,
+            lifetime: Span::seconds(8 * 3600),
+        }
     }
 }
 
@@ -111,7 +116,19 @@ pub struct Grant {
     pub clusters: OneOrMany<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    JsonSchema,
+    strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Role {

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use super::settings::Layer;
 use super::units::{Size, Span, SpanOrOff};
 use super::{
-    AuthSection, ClusterEntry, Count, HostName, HostTemplate, KeyPairFiles, ListenAddress, Network, OneOrMany,
-    PublicUrl, Scheme, SiteEntry, Store, Trust, Tuning,
+    AuthSection, ClusterEntry, Count, HostName, HostTemplate, KeyPairFiles, ListenAddress, Network,
+    OneOrMany, PublicUrl, Scheme, SiteEntry, Store, Trust, Tuning,
 };
 use crate::flink::ClusterName;
 
@@ -95,15 +95,29 @@ impl Config {
     /// Every address for clients, and what it serves.
     pub fn listeners(&self) -> Vec<(SocketAddr, Scheme)> {
         let beside = self.tls.as_ref().map(|tls| &*tls.listen);
-        let main = if beside.is_some_and(<[_]>::is_empty) { Scheme::Https } else { Scheme::Http };
-        let beside = beside.unwrap_or_default().iter().map(|address| (address.0, Scheme::Https));
-        self.listen.iter().map(|address| (address.0, main)).chain(beside).collect()
+        let main = if beside.is_some_and(<[_]>::is_empty) {
+            Scheme::Https
+        } else {
+            Scheme::Http
+        };
+        let beside = beside
+            .unwrap_or_default()
+            .iter()
+            .map(|address| (address.0, Scheme::Https));
+        self.listen
+            .iter()
+            .map(|address| (address.0, main))
+            .chain(beside)
+            .collect()
     }
 
     /// The keys that differ from `running` and are read only at the start.
     pub fn needing_restart(&self, running: &Self) -> Vec<&'static str> {
         let watched = |config: &Self| {
-            config.kubernetes.clone().map(|section| (section.namespaces, section.label_selector, section.dial))
+            config
+                .kubernetes
+                .clone()
+                .map(|section| (section.namespaces, section.label_selector, section.dial))
         };
         let changes = [
             ("listen", self.listeners() != running.listeners()),
@@ -117,7 +131,11 @@ impl Config {
             ("dns", self.dns != running.dns),
             ("tracing", self.tracing != running.tracing),
         ];
-        changes.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key).collect()
+        changes
+            .into_iter()
+            .filter(|(_, changed)| *changed)
+            .map(|(key, _)| key)
+            .collect()
     }
 }
 
@@ -157,7 +175,10 @@ pub struct ShutdownSection {
 impl Default for ShutdownSection {
     fn default() -> Self {
         // Kubernetes kills after 30 s by default, and the last responses must be out by then.
-        Self { delay: SpanOrOff(None), timeout: Span::seconds(25) }
+        Self {
+            delay: SpanOrOff(None),
+            timeout: Span::seconds(25),
+        }
     }
 }
 
@@ -176,7 +197,13 @@ pub struct Log {
 
 impl Default for Log {
     fn default() -> Self {
-        Self { format: LogFormat::Text, level: LogLevel::Info, access: false, request_ids: None, audit: true }
+        Self {
+            format: LogFormat::Text,
+            level: LogLevel::Info,
+            access: false,
+            request_ids: None,
+            audit: true,
+        }
     }
 }
 
@@ -241,7 +268,10 @@ pub struct Dns {
 impl Default for Dns {
     fn default() -> Self {
         let suffix = "flink-gateway.internal".parse().expect("a valid host name");
-        Self { listen: ListenAddress::loopback(53), suffix }
+        Self {
+            listen: ListenAddress::loopback(53),
+            suffix,
+        }
     }
 }
 
@@ -256,7 +286,10 @@ pub struct FleetSection {
 
 impl Default for FleetSection {
     fn default() -> Self {
-        Self { poll_interval: SpanOrOff(Some(Duration::from_secs(10))), job_health: true }
+        Self {
+            poll_interval: SpanOrOff(Some(Duration::from_secs(10))),
+            job_health: true,
+        }
     }
 }
 

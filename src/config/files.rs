@@ -33,21 +33,39 @@ impl Files {
         // The message leaves the path out: people paste the secret itself in its place.
         match self.text(path) {
             Ok(text) => Ok(text.trim_end_matches(['\r', '\n']).into()),
-            Err(error) => Err(format!("cannot be read: {error}; it takes the path of a file")),
+            Err(error) => Err(format!(
+                "cannot be read: {error}; it takes the path of a file"
+            )),
         }
     }
 
     /// The same files, as they are now.
     pub fn read_again(&self) -> Self {
-        let seen = self.seen.keys().map(|path| (path.clone(), fs::read(path).ok())).collect();
-        Self { folder: self.folder.clone(), seen }
+        let seen = self
+            .seen
+            .keys()
+            .map(|path| (path.clone(), fs::read(path).ok()))
+            .collect();
+        Self {
+            folder: self.folder.clone(),
+            seen,
+        }
     }
 
     pub fn have_changed(&self) -> bool {
-        self.seen.iter().any(|(path, content)| match fs::read(path) {
-            // Running out of descriptors says nothing about the file.
-            Err(error) if matches!(error.raw_os_error(), Some(nix::libc::EMFILE | nix::libc::ENFILE)) => false,
-            now => now.ok() != *content,
-        })
+        self.seen
+            .iter()
+            .any(|(path, content)| match fs::read(path) {
+                // Running out of descriptors says nothing about the file.
+                Err(error)
+                    if matches!(
+                        error.raw_os_error(),
+                        Some(nix::libc::EMFILE | nix::libc::ENFILE)
+                    ) =>
+                {
+                    false
+                }
+                now => now.ok() != *content,
+            })
     }
 }

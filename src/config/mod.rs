@@ -18,12 +18,17 @@ use std::path::PathBuf;
 
 pub use address::{ClusterUrl, ForwardedHeader, HostName, ListenAddress, Scheme};
 pub use auth::{AuthSection, JwtEntry, OidcSection, Role, SessionSection, Token};
-pub use file::{Clients, Config, Dial, Dns, FleetSection, Kubernetes, Log, LogFormat, LogLevel, ServerTls, Tracing};
+pub use file::{
+    Clients, Config, Dial, Dns, FleetSection, Kubernetes, Log, LogFormat, LogLevel, ServerTls,
+    Tracing,
+};
 pub use files::Files;
 pub use origins::{HostTemplate, IssuerUrl, Network, PublicUrl};
 pub use problems::Problems;
 pub use revocation::{Access, LastAccess};
-pub use settings::{ClusterEntry, Effective, KeyPairFiles, Limits, Own, Store, TlsFiles, Trust, Tuning};
+pub use settings::{
+    ClusterEntry, Effective, KeyPairFiles, Limits, Own, Store, TlsFiles, Trust, Tuning,
+};
 pub use sites::SiteEntry;
 pub use units::{Count, OneOrMany};
 
@@ -56,7 +61,10 @@ impl Source {
                 yaml::parse(&text, &mut problems)
             }
             Some(Err(error)) => {
-                problems.add(&[], format!("cannot be read: {error}; --config takes a YAML file in UTF-8"));
+                problems.add(
+                    &[],
+                    format!("cannot be read: {error}; --config takes a YAML file in UTF-8"),
+                );
                 Config::default()
             }
         };
@@ -79,7 +87,10 @@ impl Source {
         }
         config.admin_listen = self.admin_listen.unwrap_or(config.admin_listen);
         config.io_threads = self.io_threads.or(config.io_threads);
-        if self.kubernetes || self.kubernetes_dial.is_some() || !self.kubernetes_namespaces.is_empty() {
+        if self.kubernetes
+            || self.kubernetes_dial.is_some()
+            || !self.kubernetes_namespaces.is_empty()
+        {
             let section = config.kubernetes.get_or_insert_default();
             section.dial = self.kubernetes_dial.unwrap_or(section.dial);
             if !self.kubernetes_namespaces.is_empty() {

@@ -25,16 +25,24 @@ pub struct HostTemplate {
 
 impl HostTemplate {
     pub fn with_sites(self, sites: impl Iterator<Item = impl ToString>) -> Self {
-        Self { sites: sites.map(|site| site.to_string()).collect(), ..self }
+        Self {
+            sites: sites.map(|site| site.to_string()).collect(),
+            ..self
+        }
     }
     pub fn cluster_in<'a>(&self, host: &'a str) -> Option<Cow<'a, str>> {
         let middle = host.strip_prefix(&self.before)?.strip_suffix(&self.after)?;
         if !self.is_one_label {
             return Some(middle.into());
         }
-        let dotted = |text: &str| text.rsplit_once("--").map_or(text.into(), |(id, last)| format!("{id}.{last}"));
+        let dotted = |text: &str| {
+            text.rsplit_once("--")
+                .map_or(text.into(), |(id, last)| format!("{id}.{last}"))
+        };
         let name = match middle.rsplit_once("--") {
-            Some((rest, site)) if self.sites.iter().any(|known| known == site) => format!("{}.{site}", dotted(rest)),
+            Some((rest, site)) if self.sites.iter().any(|known| known == site) => {
+                format!("{}.{site}", dotted(rest))
+            }
             _ => dotted(middle),
         };
         (!middle.contains('.')).then(|| name.into())
@@ -42,7 +50,11 @@ impl HostTemplate {
 
     /// `None` if that name would be too long, or would be read as another cluster's.
     pub fn host_for(&self, cluster: &str) -> Option<String> {
-        let middle = if self.is_one_label { cluster.replace('.', "--") } else { cluster.into() };
+        let middle = if self.is_one_label {
+            cluster.replace('.', "--")
+        } else {
+            cluster.into()
+        };
         let host = format!("{}{middle}{}", self.before, self.after);
         let fits = host.split('.').all(|label| label.len() <= LONGEST_LABEL);
         (fits && self.cluster_in(&host).is_some_and(|name| name == cluster)).then_some(host)
@@ -56,22 +68,36 @@ impl FromStr for HostTemplate {
         let text = text.trim_end_matches('.').to_lowercase();
         let around = |(placeholder, is_one_label): (&str, bool)| {
             let (before, after) = text.split_once(placeholder)?;
-            let is_valid = after.contains('.') && format!("{before}x{after}").parse::<HostName>().is_ok();
-            is_valid.then(|| Self { before: before.into(), after: after.into(), is_one_label, sites: Vec::new() })
+            let is_valid =
+                after.contains('.') && format!("{before}x{after}").parse::<HostName>().is_ok();
+            is_valid.then(|| Self {
+                before: before.into(),
+                after: after.into(),
+                is_one_label,
+                sites: Vec::new(),
+            })
         };
-        [("{cluster}", false), ("{id}--{namespace}", true)].into_iter().find_map(around).ok_or(
-            "needs {cluster} or {id}--{namespace} once, then a domain, with no scheme or port: \
+        [("{cluster}", false), ("{id}--{namespace}", true)]
+            .into_iter()
+            .find_map(around)
+            .ok_or(
+                "needs {cluster} or {id}--{namespace} once, then a domain, with no scheme or port: \
              \"{cluster}.flink.example.com\"",
-        )
+            )
     }
 }
 
 scalar!(HostTemplate, {"type": "string", "pattern": "\\{cluster\\}|\\{id\\}--\\{namespace\\}"});
 
 fn plain_url(text: &str) -> Option<Url> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    (url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none())
-        .then_some(url)
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    (url.username().is_empty()
+        && url.password().is_none()
+        && url.query().is_none()
+        && url.fragment().is_none())
+    .then_some(url)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -88,7 +114,9 @@ impl FromStr for PublicUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        plain_url(text).map(Self).ok_or("needs a URL that starts with http:// or https://, with no user, query or #")
+        plain_url(text)
+            .map(Self)
+            .ok_or("needs a URL that starts with http:// or https://, with no user, query or #")
     }
 }
 
@@ -105,7 +133,8 @@ impl IssuerUrl {
 
     /// Whether nobody on the network can read or change what goes there.
     pub fn is_private(url: &Url) -> bool {
-        url.scheme() == "https" || url.scheme() == "http" && url.host().is_some_and(|host| is_loopback(&host))
+        url.scheme() == "https"
+            || url.scheme() == "http" && url.host().is_some_and(|host| is_loopback(&host))
     }
 }
 
@@ -122,7 +151,8 @@ impl FromStr for IssuerUrl {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let url = plain_url(text).filter(Self::is_private);
-        url.map(|_| Self(text.into())).ok_or("needs an https:// URL with no user or query; http:// only on loopback")
+        url.map(|_| Self(text.into()))
+            .ok_or("needs an https:// URL with no user or query; http:// only on loopback")
     }
 }
 
@@ -136,8 +166,12 @@ impl FromStr for Network {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| "needs an address or a range, such as 10.0.0.0/8")
+        let network = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| "needs an address or a range, such as 10.0.0.0/8")
     }
 }
 

@@ -29,7 +29,10 @@ pub struct LastAccess {
 
 impl LastAccess {
     pub fn new(config: &Config, file: Problems) -> Self {
-        Self { access: Access::of(config), file }
+        Self {
+            access: Access::of(config),
+            file,
+        }
     }
 
     /// What to apply although this file is rejected. It never opens a gateway that had an `auth` section.
@@ -56,22 +59,41 @@ impl LastAccess {
         let stays = &stays;
         let listed = |list: &'static str| {
             let is_sound = move |index| !self.file.has_in_item(&["auth", list], index);
-            (0..).map(move |index: usize| stays(&["auth", list, &index.to_string()]) && is_sound(index))
+            (0..).map(move |index: usize| {
+                stays(&["auth", list, &index.to_string()]) && is_sound(index)
+            })
         };
         let is_sound = |key: &str| stays(&["auth", key]) && !self.file.has_under(&["auth", key]);
-        let Access { section: Some(mut section), mut client_trust, .. } = self.access.clone() else {
+        let Access {
+            section: Some(mut section),
+            mut client_trust,
+            ..
+        } = self.access.clone()
+        else {
             return Access::default();
         };
-        client_trust.take_if(|_| !stays(&["tls", "client_ca_file"]) && !stays(&["tls", "client_truststore"]));
-        let (mut tokens, mut grants, mut issuers) = (listed("tokens"), listed("grants"), listed("jwt"));
+        client_trust.take_if(|_| {
+            !stays(&["tls", "client_ca_file"]) && !stays(&["tls", "client_truststore"])
+        });
+        let (mut tokens, mut grants, mut issuers) =
+            (listed("tokens"), listed("grants"), listed("jwt"));
         section.tokens.retain(|_| tokens.next() == Some(true));
         section.grants.retain(|_| grants.next() == Some(true));
         section.jwt.retain(|_| issuers.next() == Some(true));
-        section.anonymous.take_if(|_| !stays(&["auth", "anonymous"]));
-        section.service_accounts.take_if(|_| !is_sound("service_accounts"));
+        section
+            .anonymous
+            .take_if(|_| !stays(&["auth", "anonymous"]));
+        section
+            .service_accounts
+            .take_if(|_| !is_sound("service_accounts"));
         section.oidc.take_if(|_| !is_sound("oidc"));
         section.trust_cluster_pages &= stays(&["auth", "trust_cluster_pages"]);
-        let sessions_are_off = !self.file.lines_of(&["auth", "session"]).is_empty() && !is_sound("session");
-        Access { section: Some(section), client_trust, sessions_are_off }
+        let sessions_are_off =
+            !self.file.lines_of(&["auth", "session"]).is_empty() && !is_sound("session");
+        Access {
+            section: Some(section),
+            client_trust,
+            sessions_are_off,
+        }
     }
 }

@@ -162,7 +162,10 @@ pub enum Trust {
 }
 
 impl Trust {
-    pub(super) fn of(pem: &Option<PathBuf>, store: &Option<Store>) -> Result<Option<Self>, &'static str> {
+    pub(super) fn of(
+        pem: &Option<PathBuf>,
+        store: &Option<Store>,
+    ) -> Result<Option<Self>, &'static str> {
         match (pem.clone(), store.clone()) {
             (Some(_), Some(_)) => Err("names both a CA file and a truststore; keep one"),
             (pem, store) => Ok(pem.map(Self::Pem).or(store.map(Self::Store))),
@@ -200,7 +203,11 @@ pub struct TlsFiles {
 #[derive(Clone, Copy)]
 pub enum Own<'a> {
     Entry(&'a ClusterEntry),
-    Annotations { tuning: &'a Tuning, scheme: Option<Scheme>, server_name: Option<&'a HostName> },
+    Annotations {
+        tuning: &'a Tuning,
+        scheme: Option<Scheme>,
+        server_name: Option<&'a HostName>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -231,10 +238,27 @@ impl Effective {
         let mut this = Self::inherited(config, name.namespace());
         match own {
             Own::Entry(entry) => this.apply(&entry.layer(), SetBy::Cluster),
-            Own::Annotations { tuning, scheme, server_name } => {
-                let tls = UpstreamTls { server_name: server_name.cloned(), ..UpstreamTls::default() };
-                this.apply(&Layer { scheme, tls, ..Layer::default() }, SetBy::Annotation);
-                let ceilings = config.kubernetes.as_ref().map(|section| section.annotation_limits.clone());
+            Own::Annotations {
+                tuning,
+                scheme,
+                server_name,
+            } => {
+                let tls = UpstreamTls {
+                    server_name: server_name.cloned(),
+                    ..UpstreamTls::default()
+                };
+                this.apply(
+                    &Layer {
+                        scheme,
+                        tls,
+                        ..Layer::default()
+                    },
+                    SetBy::Annotation,
+                );
+                let ceilings = config
+                    .kubernetes
+                    .as_ref()
+                    .map(|section| section.annotation_limits.clone());
                 this.tune(tuning, &ceilings.unwrap_or_default());
             }
         }
@@ -243,9 +267,21 @@ impl Effective {
 
     /// For a site's cluster, by its namespace there. The file's TLS settings are for JobManagers, so they do not apply.
     pub fn at_site(config: &Config, site: &SiteEntry, namespace: Option<&str>) -> Self {
-        let mut this = Self { tls: TlsFiles::default(), server_name: None, ..Self::inherited(config, namespace) };
+        let mut this = Self {
+            tls: TlsFiles::default(),
+            server_name: None,
+            ..Self::inherited(config, namespace)
+        };
         let (frozen, tls) = (site.frozen.clone(), site.tls.clone());
-        this.apply(&Layer { scheme: site.url.scheme, frozen, tls, ..Layer::default() }, SetBy::Cluster);
+        this.apply(
+            &Layer {
+                scheme: site.url.scheme,
+                frozen,
+                tls,
+                ..Layer::default()
+            },
+            SetBy::Cluster,
+        );
         this
     }
 
@@ -279,7 +315,11 @@ impl Effective {
             (IDENTITY, files.identity.is_some()),
             (SERVER_NAME, layer.tls.server_name.is_some()),
         ];
-        self.set_by.extend(set.iter().filter(|(_, set)| *set).map(|(key, _)| (*key, layer_name)));
+        self.set_by.extend(
+            set.iter()
+                .filter(|(_, set)| *set)
+                .map(|(key, _)| (*key, layer_name)),
+        );
         self.scheme = layer.scheme.unwrap_or(self.scheme);
         if let Some(headers) = &layer.forward_headers {
             self.forward_headers = headers.to_vec();
@@ -294,7 +334,10 @@ impl Effective {
 
     /// The keys for which an annotation asked more than the file allows.
     pub fn lowered(&self) -> impl Iterator<Item = &'static str> {
-        self.set_by.iter().filter(|(_, layer_name)| *layer_name == SetBy::Ceiling).map(|(key, _)| *key)
+        self.set_by
+            .iter()
+            .filter(|(_, layer_name)| *layer_name == SetBy::Ceiling)
+            .map(|(key, _)| *key)
     }
 
     /// Key, value, and the layer that the value came from.
@@ -302,22 +345,33 @@ impl Effective {
         let mut values = self.limits.values();
         values.push(("scheme", self.scheme.to_string()));
         if !self.forward_headers.is_empty() {
-            let names: Vec<_> = self.forward_headers.iter().map(|header| header.0.as_str()).collect();
+            let names: Vec<_> = self
+                .forward_headers
+                .iter()
+                .map(|header| header.0.as_str())
+                .collect();
             values.push(("forward_headers", names.join(",")));
         }
         values.extend(self.frozen.clone().map(|reason| ("frozen", reason)));
         if self.scheme == Scheme::Https {
             let trust = match &self.tls.trust {
-                Some(Trust::Pem(file) | Trust::Store(Store { file, .. })) => file.display().to_string(),
+                Some(Trust::Pem(file) | Trust::Store(Store { file, .. })) => {
+                    file.display().to_string()
+                }
                 None => "the system's roots".into(),
             };
             values.push((TRUST, trust));
-            if let Some(KeyPairFiles::Pem { chain: file, .. } | KeyPairFiles::Store(Store { file, .. })) =
-                &self.tls.identity
+            if let Some(
+                KeyPairFiles::Pem { chain: file, .. } | KeyPairFiles::Store(Store { file, .. }),
+            ) = &self.tls.identity
             {
                 values.push((IDENTITY, file.display().to_string()));
             }
-            values.extend(self.server_name.as_ref().map(|name| (SERVER_NAME, name.as_str().into())));
+            values.extend(
+                self.server_name
+                    .as_ref()
+                    .map(|name| (SERVER_NAME, name.as_str().into())),
+            );
         }
         let origin_of = |key| match self.set_by.iter().rfind(|(set, _)| *set == key) {
             None => "built in",
@@ -327,7 +381,10 @@ impl Effective {
             Some((_, SetBy::Annotation)) => "annotation",
             Some((_, SetBy::Ceiling)) => "annotation, lowered to the file's limit",
         };
-        values.into_iter().map(|(key, value)| (key, value, origin_of(key))).collect()
+        values
+            .into_iter()
+            .map(|(key, value)| (key, value, origin_of(key)))
+            .collect()
     }
 }
 

@@ -21,9 +21,13 @@ impl<'de> Deserializer<'de> for Tree<'de> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.0 {
-            Value::Array(items) => SeqDeserializer::new(items.iter().map(Tree)).deserialize_any(visitor),
+            Value::Array(items) => {
+                SeqDeserializer::new(items.iter().map(Tree)).deserialize_any(visitor)
+            }
             Value::Object(section) => {
-                let entries = section.iter().map(|(key, value)| (key.as_str(), Tree(value)));
+                let entries = section
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), Tree(value)));
                 MapDeserializer::new(entries).deserialize_any(visitor)
             }
             scalar => scalar.deserialize_any(visitor).map_err(Error::custom),
@@ -34,13 +38,26 @@ impl<'de> Deserializer<'de> for Tree<'de> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         visitor.visit_newtype_struct(self)
     }
 
     /// Serde would read a list as a section's values in order, and `auth: [admin]` as `anonymous: admin`.
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
-        if self.0.is_array() { Err(Error::custom("takes no list")) } else { self.deserialize_any(visitor) }
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if self.0.is_array() {
+            Err(Error::custom("takes no list"))
+        } else {
+            self.deserialize_any(visitor)
+        }
     }
 
     /// In any letter case.
@@ -51,7 +68,10 @@ impl<'de> Deserializer<'de> for Tree<'de> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let text = self.0.as_str().unwrap_or_default().trim();
-        match choices.iter().find(|choice| choice.eq_ignore_ascii_case(text)) {
+        match choices
+            .iter()
+            .find(|choice| choice.eq_ignore_ascii_case(text))
+        {
             Some(choice) => visitor.visit_enum(choice.into_deserializer()),
             None => Err(Error::unknown_variant("", choices)),
         }
@@ -59,7 +79,12 @@ impl<'de> Deserializer<'de> for Tree<'de> {
 
     /// With YAML 1.1's words too, and in quotes, as templates write them.
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0.as_str().map(|text| text.trim().to_lowercase()).as_deref() {
+        match self
+            .0
+            .as_str()
+            .map(|text| text.trim().to_lowercase())
+            .as_deref()
+        {
             Some("true" | "yes" | "on") => visitor.visit_bool(true),
             Some("false" | "no" | "off") => visitor.visit_bool(false),
             _ => self.deserialize_any(visitor),
@@ -77,7 +102,9 @@ impl<'de> Deserializer<'de> for Tree<'de> {
     /// YAML trims plain spaces only, and a no-break space would make a subject or an audience match nothing.
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.0 {
-            Value::String(text) => visitor.visit_str(text.trim_matches(|c: char| !c.is_ascii() && c.is_whitespace())),
+            Value::String(text) => {
+                visitor.visit_str(text.trim_matches(|c: char| !c.is_ascii() && c.is_whitespace()))
+            }
             _ => self.deserialize_any(visitor),
         }
     }

@@ -76,7 +76,11 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let duration = parse_duration(text)?;
-        if duration < Duration::from_millis(1) { Err("must be at least 1ms") } else { Ok(Self(duration)) }
+        if duration < Duration::from_millis(1) {
+            Err("must be at least 1ms")
+        } else {
+            Ok(Self(duration))
+        }
     }
 }
 

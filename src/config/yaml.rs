@@ -29,16 +29,26 @@ fn name_invisible_characters(text: &str, problems: &mut Problems) {
         let code = line.split_once('#').map_or(line, |(code, _comment)| code);
         let mut unquoted = code.split(['"', '\'']).step_by(2).flat_map(str::chars);
         if let Some(found) = unquoted.find(|c| is_invisible(*c)) {
-            let kind =
-                if matches!(found, '\u{a0}' | '\u{202f}') { "a no-break space" } else { "an invisible character" };
+            let kind = if matches!(found, '\u{a0}' | '\u{202f}') {
+                "a no-break space"
+            } else {
+                "an invisible character"
+            };
             let fix = "type a plain space in its place, or remove it";
-            problems.explain_line(number, format!("has {kind} (U+{:04X}); {fix}", u32::from(found)));
+            problems.explain_line(
+                number,
+                format!("has {kind} (U+{:04X}); {fix}", u32::from(found)),
+            );
         }
     }
 }
 
 fn is_invisible(c: char) -> bool {
-    !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+    !c.is_ascii() && c.is_whitespace()
+        || matches!(
+            c,
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}'
+        )
 }
 
 fn read(text: &str, problems: &mut Problems) -> Config {
@@ -64,8 +74,9 @@ fn read(text: &str, problems: &mut Problems) -> Config {
         let removed = remove(&mut tree, &key);
         let was_blank = removed == Some(Value::Object(Map::new()));
         let empty_list = was_blank && message.ends_with("expected a sequence");
-        let follows_from_a_cut =
-            message.starts_with("missing field") && last_cut.len() > key.len() && last_cut.starts_with(&key);
+        let follows_from_a_cut = message.starts_with("missing field")
+            && last_cut.len() > key.len()
+            && last_cut.starts_with(&key);
         if !empty_list && !follows_from_a_cut {
             problems.add_at(key.clone(), reword(&message, was_blank));
         }
@@ -96,21 +107,33 @@ fn remove(tree: &mut Value, key: &[String]) -> Option<Value> {
     let (last, parent) = key.split_last()?;
     match at(tree, parent)? {
         Value::Object(section) => section.shift_remove(last),
-        Value::Array(items) => last.parse().ok().filter(|index| *index < items.len()).map(|index| items.remove(index)),
+        Value::Array(items) => last
+            .parse()
+            .ok()
+            .filter(|index| *index < items.len())
+            .map(|index| items.remove(index)),
         _ => None,
     }
 }
 
 /// When a list's item was cut, the ones after it move up, and their lines with them.
 fn renumber_after(cut: &[String], tree: &Value, lines: &mut HashMap<Key, u64>) {
-    let Some((Ok(index), list)) = cut.split_last().map(|(last, list)| (last.parse::<usize>(), list)) else {
+    let Some((Ok(index), list)) = cut
+        .split_last()
+        .map(|(last, list)| (last.parse::<usize>(), list))
+    else {
         return;
     };
-    if !tree.pointer(&format!("/{}", list.join("/"))).is_some_and(Value::is_array) {
+    if !tree
+        .pointer(&format!("/{}", list.join("/")))
+        .is_some_and(Value::is_array)
+    {
         return;
     }
     let moved = |(mut key, line): (Key, u64)| {
-        let position = key.strip_prefix(list).and_then(|rest| rest.first()?.parse::<usize>().ok());
+        let position = key
+            .strip_prefix(list)
+            .and_then(|rest| rest.first()?.parse::<usize>().ok());
         match position {
             Some(position) if position == index => return None,
             Some(position) if position > index => key[list.len()] = (position - 1).to_string(),
@@ -170,7 +193,12 @@ impl Node {
                 .map(|(index, item)| child(index.to_string(), item.referenced.line(), item.value))
                 .collect(),
             Self::Section(entries) => (entries.into_iter())
-                .map(|(name, node)| (name.value.clone(), child(name.value, name.referenced.line(), node)))
+                .map(|(name, node)| {
+                    (
+                        name.value.clone(),
+                        child(name.value, name.referenced.line(), node),
+                    )
+                })
                 .collect(),
         }
     }
@@ -211,10 +239,14 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Section)
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::Section)
     }
 }

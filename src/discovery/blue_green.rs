@@ -19,9 +19,15 @@ pub(super) fn active_cluster(
     managed: &BTreeMap<ClusterName, Managed>,
     has_service: impl Fn(&ClusterName) -> bool,
 ) -> Option<ClusterName> {
-    let name_of = |side| format!("{}-{side}.{}", parent.name, parent.cluster.namespace()?).parse::<ClusterName>().ok();
+    let name_of = |side| {
+        format!("{}-{side}.{}", parent.name, parent.cluster.namespace()?)
+            .parse::<ClusterName>()
+            .ok()
+    };
     let names = [name_of("blue")?, name_of("green")?];
-    let children = names.each_ref().map(|name| managed.get(name).and_then(Managed::deployment));
+    let children = names
+        .each_ref()
+        .map(|name| managed.get(name).and_then(Managed::deployment));
     let side = |index: usize| match children[index] {
         Some(child) if child.is_retired => Side::Retired,
         Some(_) => Side::Present,

@@ -38,8 +38,7 @@ const SELECTORS: [&str; 3] = [
 ];
 
 /// Kubernetes copies a Service's labels to its EndpointSlices only if the Service has a selector. These are the rest.
-const HAND_MADE_SLICES: &str =
-    "kubernetes.io/service-name,endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io";
+const HAND_MADE_SLICES: &str = "kubernetes.io/service-name,endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io";
 /// After this, a namespace that is slow or failing no longer keeps the others from being served.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -68,7 +67,10 @@ struct Watches {
 
 impl Watches {
     fn progress(&self) -> impl Iterator<Item = Progress> {
-        self.services.iter().map(Watch::progress).chain(self.slices.iter().map(Watch::progress))
+        self.services
+            .iter()
+            .map(Watch::progress)
+            .chain(self.slices.iter().map(Watch::progress))
     }
 
     fn has_listed(&self) -> bool {
@@ -80,8 +82,12 @@ impl Discovery {
     pub async fn start(section: &Kubernetes, failing: &IntGauge) -> Result<Self> {
         let api_server = ApiServer::get().await?;
         let (client, changed) = (api_server.client(), Arc::<Notify>::default());
-        let extra = section.label_selector.as_deref().filter(|extra| !extra.is_empty());
-        let selectors = SELECTORS.map(|selector| extra.map_or(selector.into(), |extra| format!("{selector},{extra}")));
+        let extra = section
+            .label_selector
+            .as_deref()
+            .filter(|extra| !extra.is_empty());
+        let selectors = SELECTORS
+            .map(|selector| extra.map_or(selector.into(), |extra| format!("{selector},{extra}")));
         let watch = |namespace: Option<&str>| {
             let scope = |selector: &str| Scope {
                 client: client.clone(),
@@ -91,32 +97,64 @@ impl Discovery {
                 failing: Some(failing.clone()),
             };
             let selectors = selectors.iter().map(String::as_str);
-            let services = selectors.clone().map(|selector| Watch::start::<Service>(scope(selector), FlinkService::of));
+            let services = selectors
+                .clone()
+                .map(|selector| Watch::start::<Service>(scope(selector), FlinkService::of));
             let slices = selectors.chain([HAND_MADE_SLICES]);
-            let slices = slices.map(|selector| Watch::start::<EndpointSlice>(scope(selector), Slice::of));
-            let optional = || Scope { failing: None, ..scope("") };
+            let slices =
+                slices.map(|selector| Watch::start::<EndpointSlice>(scope(selector), Slice::of));
+            let optional = || Scope {
+                failing: None,
+                ..scope("")
+            };
             let resources = [
                 Watch::start(optional(), FlinkDeployment::summary),
                 Watch::start(optional(), FlinkSessionJob::summary),
                 Watch::start(optional(), FlinkBlueGreenDeployment::summary),
             ];
-            Watches { services: services.collect(), slices: slices.collect(), resources }
+            Watches {
+                services: services.collect(),
+                slices: slices.collect(),
+                resources,
+            }
         };
-        let mut named: Vec<String> = section.namespaces.iter().map(|namespace| namespace.as_str().into()).collect();
+        let mut named: Vec<String> = section
+            .namespaces
+            .iter()
+            .map(|namespace| namespace.as_str().into())
+            .collect();
         if named.is_empty() && section.dial == Dial::ApiServer {
-            let asking = timeout(2 * FIRST_LIST_TIMEOUT, rights::usable_namespaces(&client, &selectors));
-            named = asking.await.context("the API server does not respond; try kubectl auth whoami")??;
+            let asking = timeout(
+                2 * FIRST_LIST_TIMEOUT,
+                rights::usable_namespaces(&client, &selectors),
+            );
+            named = asking
+                .await
+                .context("the API server does not respond; try kubectl auth whoami")??;
         }
         let all = named.is_empty().then_some(None);
-        let namespaces = named.iter().map(|namespace| Some(namespace.as_str())).chain(all).map(watch).collect();
+        let namespaces = named
+            .iter()
+            .map(|namespace| Some(namespace.as_str()))
+            .chain(all)
+            .map(watch)
+            .collect();
 
-        let (first_list_deadline, at_deadline) = (Instant::now() + FIRST_LIST_TIMEOUT, changed.clone());
+        let (first_list_deadline, at_deadline) =
+            (Instant::now() + FIRST_LIST_TIMEOUT, changed.clone());
         tokio::spawn(async move {
             sleep_until(first_list_deadline).await;
             at_deadline.notify_one();
         });
         let (dial, has_label_selector) = (section.dial, extra.is_some());
-        Ok(Self { api_server, dial, namespaces, changed, first_list_deadline, has_label_selector })
+        Ok(Self {
+            api_server,
+            dial,
+            namespaces,
+            changed,
+            first_list_deadline,
+            has_label_selector,
+        })
     }
 
     pub async fn changed(&self) {
@@ -125,53 +163,102 @@ impl Discovery {
 
     /// Whether to start serving: a namespace is listed, and none of the others is worth waiting for. It stays true.
     pub fn has_listed(&self) -> bool {
-        let is_settled =
-            |watches: &Watches| watches.has_listed() || watches.progress().any(|progress| progress.was_refused);
+        let is_settled = |watches: &Watches| {
+            watches.has_listed() || watches.progress().any(|progress| progress.was_refused)
+        };
         self.namespaces.iter().any(Watches::has_listed)
-            && (self.namespaces.iter().all(is_settled) || self.first_list_deadline <= Instant::now())
+            && (self.namespaces.iter().all(is_settled)
+                || self.first_list_deadline <= Instant::now())
     }
 
     /// Whether there may be clusters that `clusters` lacks, because a watch has no list yet or is failing.
     pub fn is_partial(&self) -> bool {
-        self.namespaces.iter().flat_map(Watches::progress).any(|progress| !progress.has_listed || progress.is_failing)
+        self.namespaces
+            .iter()
+            .flat_map(Watches::progress)
+            .any(|progress| !progress.has_listed || progress.is_failing)
     }
 
     /// The operator's resources, by cluster. A label selector speaks of Services, so with one only theirs count.
     pub fn managed(&self, discovered: &[Discovered]) -> ManagedClusters {
         let mut managed = BTreeMap::<_, Managed>::new();
-        let has_service = |name: &ClusterName| discovered.binary_search_by(|one| one.service.cluster.cmp(name)).is_ok();
-        for mut resource in self.namespaces.iter().flat_map(|watches| &watches.resources).flat_map(Watch::items) {
+        let has_service = |name: &ClusterName| {
+            discovered
+                .binary_search_by(|one| one.service.cluster.cmp(name))
+                .is_ok()
+        };
+        for mut resource in self
+            .namespaces
+            .iter()
+            .flat_map(|watches| &watches.resources)
+            .flat_map(Watch::items)
+        {
             if resource.kind == ResourceKind::FlinkBlueGreenDeployment {
-                let Some(active) = blue_green::active_cluster(&resource, &managed, has_service) else { continue };
+                let Some(active) = blue_green::active_cluster(&resource, &managed, has_service)
+                else {
+                    continue;
+                };
                 Arc::make_mut(&mut resource).cluster = active;
             }
             if !self.has_label_selector || has_service(&resource.cluster) {
-                managed.entry(resource.cluster.clone()).or_default().0.push(resource);
+                managed
+                    .entry(resource.cluster.clone())
+                    .or_default()
+                    .0
+                    .push(resource);
             }
         }
-        managed.into_iter().map(|(cluster, resources)| (cluster, Arc::new(resources))).collect()
+        managed
+            .into_iter()
+            .map(|(cluster, resources)| (cluster, Arc::new(resources)))
+            .collect()
     }
 
     /// In order of name.
     pub fn clusters(&self) -> Vec<Discovered> {
         // Until its slices are listed too, a Service would look like one with no pods.
-        let listed: Vec<_> = self.namespaces.iter().filter(|watches| watches.has_listed()).collect();
-        let slices: Vec<_> = listed.iter().flat_map(|watches| &watches.slices).flat_map(Watch::items).collect();
+        let listed: Vec<_> = self
+            .namespaces
+            .iter()
+            .filter(|watches| watches.has_listed())
+            .collect();
+        let slices: Vec<_> = listed
+            .iter()
+            .flat_map(|watches| &watches.slices)
+            .flat_map(Watch::items)
+            .collect();
         let mut slices_of: HashMap<_, Vec<_>> = HashMap::new();
         for slice in &slices {
-            slices_of.entry((&slice.namespace, &slice.service)).or_default().push(slice);
+            slices_of
+                .entry((&slice.namespace, &slice.service))
+                .or_default()
+                .push(slice);
         }
-        let mut services: Vec<_> = listed.iter().flat_map(|watches| &watches.services).flat_map(Watch::items).collect();
+        let mut services: Vec<_> = listed
+            .iter()
+            .flat_map(|watches| &watches.services)
+            .flat_map(Watch::items)
+            .collect();
         // Of two Services with one cluster name, the one that comes first here is inserted last.
         services.sort_by(|a, b| (b.kind, &b.service).cmp(&(a.kind, &a.service)));
-        let services: BTreeMap<_, _> = services.into_iter().map(|service| (service.cluster.clone(), service)).collect();
+        let services: BTreeMap<_, _> = services
+            .into_iter()
+            .map(|service| (service.cluster.clone(), service))
+            .collect();
 
         let discovered = |service: Arc<FlinkService>| {
-            let slices = slices_of.get(&(&service.namespace, &service.service)).into_iter().flatten();
-            let endpoints: Vec<_> = slices.flat_map(|slice| slice.endpoints_of(&service)).collect();
+            let slices = slices_of
+                .get(&(&service.namespace, &service.service))
+                .into_iter()
+                .flatten();
+            let endpoints: Vec<_> = slices
+                .flat_map(|slice| slice.endpoints_of(&service))
+                .collect();
             // A JobManager that is shutting down still has the result of a stop to give.
             let best = endpoints.iter().map(|(_, condition)| *condition).min();
-            let usable = endpoints.iter().filter(|(_, condition)| Some(*condition) == best);
+            let usable = endpoints
+                .iter()
+                .filter(|(_, condition)| Some(*condition) == best);
             let mut targets: Vec<_> = usable.map(|(target, _)| target.clone()).collect();
             targets.sort();
             targets.dedup_by_key(|target| target.address);

@@ -14,7 +14,8 @@ use crate::flink::wire::shortened;
 
 pub(super) type FlinkDeployment = Object<{ ResourceKind::FlinkDeployment as usize }>;
 pub(super) type FlinkSessionJob = Object<{ ResourceKind::FlinkSessionJob as usize }>;
-pub(super) type FlinkBlueGreenDeployment = Object<{ ResourceKind::FlinkBlueGreenDeployment as usize }>;
+pub(super) type FlinkBlueGreenDeployment =
+    Object<{ ResourceKind::FlinkBlueGreenDeployment as usize }>;
 
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Object<const KIND: usize> {
@@ -54,11 +55,20 @@ impl<const KIND: usize> Object<KIND> {
     const KIND: ResourceKind = ResourceKind::VARIANTS[KIND];
 
     pub fn summary(&self) -> Option<OperatorResource> {
-        let (name, spec, status) =
-            (self.name_any(), self.spec.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
-        let deployment =
-            if Self::KIND == ResourceKind::FlinkSessionJob { spec.deployment_name.as_ref()? } else { &name };
-        let is_suspended = spec.job.as_ref().is_some_and(|job| job.state.as_deref() == Some("suspended"));
+        let (name, spec, status) = (
+            self.name_any(),
+            self.spec.clone().unwrap_or_default(),
+            self.status.clone().unwrap_or_default(),
+        );
+        let deployment = if Self::KIND == ResourceKind::FlinkSessionJob {
+            spec.deployment_name.as_ref()?
+        } else {
+            &name
+        };
+        let is_suspended = spec
+            .job
+            .as_ref()
+            .is_some_and(|job| job.state.as_deref() == Some("suspended"));
         // One that was created as suspended gets no status at all.
         let lifecycle_state = match status.lifecycle_state.as_deref().unwrap_or("CREATED") {
             "CREATED" if is_suspended => "SUSPENDED".into(),
@@ -69,7 +79,10 @@ impl<const KIND: usize> Object<KIND> {
             cluster: format!("{deployment}.{}", self.namespace()?).parse().ok()?,
             name: name.into(),
             lifecycle_state,
-            error: status.error.filter(|error| !error.is_empty()).map(|error| message_of(&error)),
+            error: status
+                .error
+                .filter(|error| !error.is_empty())
+                .map(|error| message_of(&error)),
             job: status.job_status.and_then(|job| JobId::parse(&job.job_id?)),
             keeps_job_running: spec.job.is_some() && !is_suspended,
             is_retired: is_suspended || self.metadata.deletion_timestamp.is_some(),
@@ -80,8 +93,14 @@ impl<const KIND: usize> Object<KIND> {
 /// The operator writes most errors as JSON, with their causes, and some as plain text.
 fn message_of(error: &str) -> Box<str> {
     let json: serde_json::Value = serde_json::from_str(error).unwrap_or_default();
-    let mut message = json["message"].as_str().or(json["type"].as_str()).unwrap_or(error).to_owned();
-    let cause = json["throwableList"].as_array().and_then(|causes| causes.last()?["message"].as_str());
+    let mut message = json["message"]
+        .as_str()
+        .or(json["type"].as_str())
+        .unwrap_or(error)
+        .to_owned();
+    let cause = json["throwableList"]
+        .as_array()
+        .and_then(|causes| causes.last()?["message"].as_str());
     if let Some(cause) = cause.filter(|cause| !message.contains(cause)) {
         message = format!("{message} ({cause})");
     }

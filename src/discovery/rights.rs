@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::api::{ListParams, PostParams};
 use kube::config::Kubeconfig;
@@ -13,24 +15,45 @@ use tracing::info;
 
 const AT_ONCE: usize = 16;
 /// Verb, group, resource and subresource.
-const NEEDED: [[&str; 4]; 3] =
-    [["get", "", "pods", "proxy"], ["list", "", "services", ""], ["list", "discovery.k8s.io", "endpointslices", ""]];
+const NEEDED: [[&str; 4]; 3] = [
+    ["get", "", "pods", "proxy"],
+    ["list", "", "services", ""],
+    ["list", "discovery.k8s.io", "endpointslices", ""],
+];
 
 /// Empty if the rights hold in all of them.
-pub(super) async fn usable_namespaces(client: &Client, selectors: &[String]) -> Result<Vec<String>> {
+pub(super) async fn usable_namespaces(
+    client: &Client,
+    selectors: &[String],
+) -> Result<Vec<String>> {
     let silent = "the API server does not respond, or refuses the kubeconfig's login; try kubectl auth whoami";
     if has_rights(client, None).await.context(silent)? {
         return Ok(Vec::new());
     }
-    let check = async |name: String| has_rights(client, Some(&name)).await.map(|may| may.then_some(name));
-    let checked = stream::iter(candidates(client, selectors).await).map(check).buffered(AT_ONCE);
-    let usable: Vec<_> = checked.try_collect::<Vec<_>>().await.context(silent)?.into_iter().flatten().collect();
+    let check = async |name: String| {
+        has_rights(client, Some(&name))
+            .await
+            .map(|may| may.then_some(name))
+    };
+    let checked = stream::iter(candidates(client, selectors).await)
+        .map(check)
+        .buffered(AT_ONCE);
+    let usable: Vec<_> = checked
+        .try_collect::<Vec<_>>()
+        .await
+        .context(silent)?
+        .into_iter()
+        .flatten()
+        .collect();
     ensure!(
         !usable.is_empty(),
         "no namespace was found in which you may list services and endpointslices and get pods/proxy; \
          name yours with --kubernetes-namespace, or ask for the `edit` role there"
     );
-    info!(namespaces = usable.join(","), "your rights reach these namespaces; --kubernetes-namespace names others");
+    info!(
+        namespaces = usable.join(","),
+        "your rights reach these namespaces; --kubernetes-namespace names others"
+    );
     Ok(usable)
 }
 
@@ -38,10 +61,25 @@ async fn has_rights(client: &Client, namespace: Option<&str>) -> kube::Result<bo
     for needed in NEEDED {
         let [verb, group, resource, subresource] = needed.map(|text| Some(text.to_owned()));
         let namespace = namespace.map(String::from);
-        let asked = ResourceAttributes { verb, group, resource, subresource, namespace, ..Default::default() };
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(asked), ..Default::default() };
-        let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        let review = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+        let asked = ResourceAttributes {
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            ..Default::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec {
+            resource_attributes: Some(asked),
+            ..Default::default()
+        };
+        let review = SelfSubjectAccessReview {
+            spec,
+            ..Default::default()
+        };
+        let review = Api::all(client.clone())
+            .create(&PostParams::default(), &review)
+            .await?;
         if !review.status.is_some_and(|status| status.allowed) {
             return Ok(false);
         }
@@ -51,15 +89,25 @@ async fn has_rights(client: &Client, namespace: Option<&str>) -> kube::Result<bo
 
 /// Kubernetes cannot say where someone has rights, so this takes every name that they can see or have written down.
 async fn candidates(client: &Client, selectors: &[String]) -> BTreeSet<String> {
-    let contexts = Kubeconfig::read().map(|config| config.contexts).unwrap_or_default();
-    let mut names: BTreeSet<_> = contexts.into_iter().filter_map(|named| named.context?.namespace).collect();
+    let contexts = Kubeconfig::read()
+        .map(|config| config.contexts)
+        .unwrap_or_default();
+    let mut names: BTreeSet<_> = contexts
+        .into_iter()
+        .filter_map(|named| named.context?.namespace)
+        .collect();
     names.insert(client.default_namespace().into());
-    if let Ok(all) = Api::<Namespace>::all(client.clone()).list_metadata(&ListParams::default()).await {
+    if let Ok(all) = Api::<Namespace>::all(client.clone())
+        .list_metadata(&ListParams::default())
+        .await
+    {
         names.extend(all.iter().map(ResourceExt::name_any));
         return names;
     }
     for selector in selectors {
-        let services = Api::<Service>::all(client.clone()).list_metadata(&ListParams::default().labels(selector)).await;
+        let services = Api::<Service>::all(client.clone())
+            .list_metadata(&ListParams::default().labels(selector))
+            .await;
         names.extend(services.iter().flatten().filter_map(ResourceExt::namespace));
     }
     names

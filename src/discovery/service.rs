@@ -47,8 +47,14 @@ impl FlinkService {
         let (name, namespace) = (service.name_any(), service.namespace()?);
         let label = |key: &str| service.labels().get(key).map(String::as_str);
         // The internal Service has the same labels; its name and ports tell it apart.
-        let named_after = |key, suffix| name.strip_suffix(suffix).filter(|id| label(key) == Some(*id));
-        let apache = matches!(label("type"), Some("flink-native-kubernetes" | "flink-standalone-kubernetes"));
+        let named_after = |key, suffix| {
+            name.strip_suffix(suffix)
+                .filter(|id| label(key) == Some(*id))
+        };
+        let apache = matches!(
+            label("type"),
+            Some("flink-native-kubernetes" | "flink-standalone-kubernetes")
+        );
         let spotify = label("app") == Some("flink") && label("component") == Some("jobmanager");
         let (kind, id) = match (
             named_after("app", "-rest"),
@@ -65,15 +71,18 @@ impl FlinkService {
 
         let ports = service.spec.as_ref()?.ports.as_deref().unwrap_or_default();
         let find = |wanted: &str| {
-            ports.iter().find(|port| port.name.as_deref() == Some(wanted) || wanted.parse() == Ok(port.port))
+            ports.iter().find(|port| {
+                port.name.as_deref() == Some(wanted) || wanted.parse() == Ok(port.port)
+            })
         };
         let port: Option<&ServicePort> = match (&annotations.port, kind) {
             (Some(wanted), _) => find(wanted),
             (None, Kind::Apache) => find("rest"),
             (None, Kind::Spotify) => find("ui"),
-            (None, Kind::OptedIn) => {
-                find("rest").or(find("ui")).or(find("8081")).or(ports.first().filter(|_| ports.len() == 1))
-            }
+            (None, Kind::OptedIn) => find("rest")
+                .or(find("ui"))
+                .or(find("8081"))
+                .or(ports.first().filter(|_| ports.len() == 1)),
         };
         if port.is_none() && (kind == Kind::OptedIn || annotations.port.is_some()) {
             warn!(%cluster, "the Service's REST port is unclear, so it is not served; name it in the annotation {OURS}port");
@@ -81,7 +90,12 @@ impl FlinkService {
         Some(Self {
             port: port?.port.try_into().ok()?,
             port_name: port?.name.clone().unwrap_or_default(),
-            cluster_ip: service.spec.as_ref()?.cluster_ip.as_ref().and_then(|ip| ip.parse().ok()),
+            cluster_ip: service
+                .spec
+                .as_ref()?
+                .cluster_ip
+                .as_ref()
+                .and_then(|ip| ip.parse().ok()),
             uid: service.uid(),
             service: name,
             cluster,
@@ -92,8 +106,17 @@ impl FlinkService {
     }
 
     pub fn own_layer(&self) -> Own<'_> {
-        let Annotations { tuning, scheme, server_name, .. } = &self.annotations;
-        Own::Annotations { tuning, scheme: *scheme, server_name: server_name.as_ref() }
+        let Annotations {
+            tuning,
+            scheme,
+            server_name,
+            ..
+        } = &self.annotations;
+        Own::Annotations {
+            tuning,
+            scheme: *scheme,
+            server_name: server_name.as_ref(),
+        }
     }
 }
 
@@ -101,7 +124,9 @@ impl Annotations {
     fn of(service: &Service, cluster: &ClusterName) -> Self {
         let mut this = Self::default();
         for (annotation, value) in service.annotations() {
-            let Some(key) = annotation.strip_prefix(OURS) else { continue };
+            let Some(key) = annotation.strip_prefix(OURS) else {
+                continue;
+            };
             let value = value.trim();
             let read = match &*key.replace('-', "_") {
                 "scheme" => value.parse().map(|scheme| this.scheme = Some(scheme)),
@@ -110,7 +135,10 @@ impl Annotations {
                     this.port = Some(value.into());
                     Ok(())
                 }
-                limit => this.tuning.set(limit, value).unwrap_or(Err("there is no such annotation")),
+                limit => this
+                    .tuning
+                    .set(limit, value)
+                    .unwrap_or(Err("there is no such annotation")),
             };
             if let Err(cause) = read {
                 warn!(%cluster, annotation, "an annotation is ignored: {cause}");

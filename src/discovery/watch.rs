@@ -56,7 +56,10 @@ impl<T: PartialEq + Send + Sync + 'static> Watch<T> {
             + Send
             + 'static,
     {
-        let this = Self { items: Arc::default(), progress: Arc::default() };
+        let this = Self {
+            items: Arc::default(),
+            progress: Arc::default(),
+        };
         let (items, progress) = (this.items.clone(), this.progress.clone());
         tokio::spawn(async move {
             let api: Api<K> = match &scope.namespace {
@@ -64,8 +67,14 @@ impl<T: PartialEq + Send + Sync + 'static> Watch<T> {
                 None => Api::all(scope.client.clone()),
             };
             // The operator's resources are several times the size of a Service.
-            let page = if scope.failing.is_some() { PAGE } else { PAGE / 5 };
-            let config = watcher::Config::default().labels(&scope.selector).page_size(page);
+            let page = if scope.failing.is_some() {
+                PAGE
+            } else {
+                PAGE / 5
+            };
+            let config = watcher::Config::default()
+                .labels(&scope.selector)
+                .page_size(page);
             let watch = || watcher::watcher(api.clone(), config.clone());
             let mut events = pin!(watch());
             let key = |object: &K| (object.namespace(), object.name_any());
@@ -145,11 +154,17 @@ impl Retries {
 
     fn of<K: Resource<DynamicType = ()>>(scope: &Scope, progress: Arc<Mutex<Progress>>) -> Self {
         let (group, plural) = (K::group(&()), K::plural(&()));
-        let place =
-            scope.namespace.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
+        let place = scope
+            .namespace
+            .as_ref()
+            .map_or("all namespaces".into(), |namespace| {
+                format!("namespace {namespace}")
+            });
         Self {
             name: format!("{plural} in {place} with labels {}", scope.selector),
-            rule: format!("{{apiGroups: ['{group}'], resources: [{plural}], verbs: [list, watch]}} for {place}"),
+            rule: format!(
+                "{{apiGroups: ['{group}'], resources: [{plural}], verbs: [list, watch]}} for {place}"
+            ),
             scope: scope.clone(),
             progress,
             cause: None,
@@ -178,18 +193,27 @@ impl Retries {
         let cause = match error {
             // The watch was too old to resume; a new list follows.
             WatchError(status) if status.code == 410 => None,
-            InitialListFailed(error) | WatchStartFailed(error) if kubernetes::is_refusal(error) => Some(self.refusal()),
+            InitialListFailed(error) | WatchStartFailed(error) if kubernetes::is_refusal(error) => {
+                Some(self.refusal())
+            }
             WatchError(status) if status.code == 403 => Some(self.refusal()),
             other => Some(with_causes(other)),
         };
         if cause.is_some() && cause != self.cause {
             self.progress.lock().was_refused |= cause == Some(self.refusal());
             self.set_failing(true);
-            warn!(watch = self.name, error = cause, "a Kubernetes watch is failing; known clusters are still served");
+            warn!(
+                watch = self.name,
+                error = cause,
+                "a Kubernetes watch is failing; known clusters are still served"
+            );
             self.cause = cause;
         }
         self.failures += 1;
-        tokio::time::sleep(Self::PAUSE.mul_f64(f64::from(self.failures.min(8)) * (1.0 + fastrand::f64() / 2.0))).await;
+        tokio::time::sleep(
+            Self::PAUSE.mul_f64(f64::from(self.failures.min(8)) * (1.0 + fastrand::f64() / 2.0)),
+        )
+        .await;
     }
 
     /// Waits, since the operator or the rule may be installed later.
@@ -205,7 +229,10 @@ impl Retries {
 
     fn set_failing(&self, is_failing: bool) {
         let was_failing = std::mem::replace(&mut self.progress.lock().is_failing, is_failing);
-        self.scope.failing.as_ref().inspect(|gauge| gauge.add(i64::from(is_failing) - i64::from(was_failing)));
+        self.scope
+            .failing
+            .as_ref()
+            .inspect(|gauge| gauge.add(i64::from(is_failing) - i64::from(was_failing)));
         self.scope.changed.notify_one();
     }
 
@@ -217,14 +244,21 @@ impl Retries {
 /// kube's own text ends at "client error (Connect)", short of what a proxy, TLS or the network had to say.
 fn with_causes(error: &watcher::Error) -> String {
     let causes = anyhow::Chain::new(error).skip(1).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+    causes.fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) {
+            text
+        } else {
+            format!("{text}: {cause}")
+        }
+    })
 }
 
 /// The kind does not exist, or no rule lets the gateway read it.
 fn is_unavailable(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
     match error {
-        InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) => {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status)) => {
             matches!(status.code, 403 | 404)
         }
         WatchError(status) => matches!(status.code, 403 | 404),

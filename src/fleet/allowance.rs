@@ -23,8 +23,16 @@ pub(super) struct Holding {
 impl Allowance {
     pub fn open(&self, budget: &'static Budget) -> Holding {
         let payer = budget.own_work(Arc::default(), Priority::Poll);
-        let (all_allowed, charge) = (budget.capacity(Resource::Memory) / 2, payer.no_charge(Resource::Memory));
-        Holding { all_held: self.0.clone(), all_allowed, charge, size: 0 }
+        let (all_allowed, charge) = (
+            budget.capacity(Resource::Memory) / 2,
+            payer.no_charge(Resource::Memory),
+        );
+        Holding {
+            all_held: self.0.clone(),
+            all_allowed,
+            charge,
+            size: 0,
+        }
     }
 }
 

@@ -19,10 +19,15 @@ pub(super) async fn poll<T: DeserializeOwned + Send + 'static>(
     cluster: &Arc<Cluster>,
     path: &str,
 ) -> Result<Option<T>, String> {
-    match fetcher.poll(cluster, path, TIMEOUT).await.map_err(|failure| failure.to_string())? {
-        (StatusCode::OK, body) => {
-            parse(body).await.map(Some).ok_or_else(|| "its response is not a Flink job list; check its URL".into())
-        }
+    match fetcher
+        .poll(cluster, path, TIMEOUT)
+        .await
+        .map_err(|failure| failure.to_string())?
+    {
+        (StatusCode::OK, body) => parse(body)
+            .await
+            .map(Some)
+            .ok_or_else(|| "its response is not a Flink job list; check its URL".into()),
         (StatusCode::NOT_FOUND, _) => Ok(None),
         (status, _) => Err(not_flink(status)),
     }
@@ -46,7 +51,12 @@ pub(super) fn not_flink(status: StatusCode) -> String {
         StatusCode::MOVED_PERMANENTLY => {
             "it redirects, as Flink does on a TLS port; use https:// for this cluster".into()
         }
-        StatusCode::SERVICE_UNAVAILABLE => "it responded with 503, as Flink does while it elects a leader".into(),
-        other => format!("it responded with {} when asked for its jobs; check its URL and its log", other.as_u16()),
+        StatusCode::SERVICE_UNAVAILABLE => {
+            "it responded with 503, as Flink does while it elects a leader".into()
+        }
+        other => format!(
+            "it responded with {} when asked for its jobs; check its URL and its log",
+            other.as_u16()
+        ),
     }
 }

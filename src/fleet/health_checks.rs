@@ -28,7 +28,12 @@ pub(super) async fn run(member: &Member, fetcher: Fetcher) {
         while member.status().is_up()
             && let Some((run, check)) = tracker.take_due()
         {
-            let checker = Checker { fetcher, cluster: member.cluster.load_full(), tracker: &tracker, run };
+            let checker = Checker {
+                fetcher,
+                cluster: member.cluster.load_full(),
+                tracker: &tracker,
+                run,
+            };
             Box::pin(checker.make(check)).await;
             made += 1;
             if made >= BURST {
@@ -57,18 +62,37 @@ impl Checker<'_> {
     /// A check that fails stays due, and the facts grow old meanwhile.
     async fn make(&self, check: Check) -> Option<()> {
         let outcome = match check {
-            Check::CheckpointConfig => self.note("checkpoints/config", Facts::note_checkpoint_config).await,
-            Check::Checkpoints => self.note::<CheckpointStats>("checkpoints", Facts::judge_checkpoints).await,
+            Check::CheckpointConfig => {
+                self.note("checkpoints/config", Facts::note_checkpoint_config)
+                    .await
+            }
+            Check::Checkpoints => {
+                self.note::<CheckpointStats>("checkpoints", Facts::judge_checkpoints)
+                    .await
+            }
             Check::Exceptions => {
-                let route = format!("exceptions?maxExceptions={}", self.update(|facts| facts.exceptions_wanted())?);
-                self.note(&route, |facts, all: Exceptions| facts.judge_exceptions(all.history)).await
+                let route = format!(
+                    "exceptions?maxExceptions={}",
+                    self.update(|facts| facts.exceptions_wanted())?
+                );
+                self.note(&route, |facts, all: Exceptions| {
+                    facts.judge_exceptions(all.history)
+                })
+                .await
             }
             Check::Restarts => {
                 // The first request only makes Flink collect the metrics.
                 const ROUTE: &str = "metrics?get=numRestarts";
                 self.read::<Vec<Metric>>(ROUTE).await.ok()?;
                 sleep(Duration::from_secs(2)).await;
-                let restarts = self.read::<Vec<Metric>>(ROUTE).await.ok()?.first()?.value.parse().ok()?;
+                let restarts = self
+                    .read::<Vec<Metric>>(ROUTE)
+                    .await
+                    .ok()?
+                    .first()?
+                    .value
+                    .parse()
+                    .ok()?;
                 return self.update(|facts| facts.note_restarts(restarts));
             }
         };
@@ -76,9 +100,8 @@ impl Checker<'_> {
             Unread::NoCheckpointing if check == Check::CheckpointConfig => {
                 self.update(|facts| facts.checkpointing = Checkpointing::Batch)
             }
-            unread if check == Check::Exceptions => {
-                self.update(|facts| facts.note_unreadable_exceptions(matches!(unread, Unread::Broken)))
-            }
+            unread if check == Check::Exceptions => self
+                .update(|facts| facts.note_unreadable_exceptions(matches!(unread, Unread::Broken))),
             _ if check == Check::Checkpoints => self.update(Facts::note_unreadable_checkpoints),
             _ => None,
         }
@@ -102,9 +125,18 @@ impl Checker<'_> {
         // A 404 may also mean that a new leader does not have the job yet.
         let says_so = |body: &[u8]| {
             let text = String::from_utf8_lossy(body);
-            text.contains("Checkpointing is not enabled") || text.contains("Checkpointing has not been enabled")
+            text.contains("Checkpointing is not enabled")
+                || text.contains("Checkpointing has not been enabled")
         };
-        match self.fetcher.get(&self.cluster, &format!("/jobs/{}/{route}", self.run.0), TIMEOUT).await {
+        match self
+            .fetcher
+            .get(
+                &self.cluster,
+                &format!("/jobs/{}/{route}", self.run.0),
+                TIMEOUT,
+            )
+            .await
+        {
             Ok((StatusCode::OK, body)) => fetch::parse(body).await.ok_or(Unread::Other),
             Ok((StatusCode::NOT_FOUND, body)) if says_so(&body) => Err(Unread::NoCheckpointing),
             Err(Failure::MaybeSent(MaybeSent::Broken(_))) => Err(Unread::Broken),

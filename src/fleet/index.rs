@@ -28,21 +28,39 @@ impl Index {
             Subject::Job(id) => (&self.jobs, id),
             Subject::Application(id) => (&self.applications, id),
         };
-        all.range((id, None)..).map_while(move |((found, cluster), live)| {
-            Some(Occurrence { cluster: cluster.as_ref().filter(|_| *found == id)?, live: *live })
-        })
+        all.range((id, None)..)
+            .map_while(move |((found, cluster), live)| {
+                Some(Occurrence {
+                    cluster: cluster.as_ref().filter(|_| *found == id)?,
+                    live: *live,
+                })
+            })
     }
 
     pub fn replace(&mut self, cluster: &ClusterName, before: &Status, after: &Status) {
-        let [old, new] =
-            [before, after].map(|status| status.current_jobs().iter().map(|job| (job.jid, job.state.is_live())));
+        let [old, new] = [before, after].map(|status| {
+            status
+                .current_jobs()
+                .iter()
+                .map(|job| (job.jid, job.state.is_live()))
+        });
         replace(&mut self.jobs, cluster, old, new);
-        let [old, new] = [before, after].map(|status| status.applications.iter().map(|one| (one.id, one.is_live())));
+        let [old, new] = [before, after].map(|status| {
+            status
+                .applications
+                .iter()
+                .map(|one| (one.id, one.is_live()))
+        });
         replace(&mut self.applications, cluster, old, new);
     }
 }
 
-fn replace<I: Iterator<Item = (JobId, bool)> + Clone>(all: &mut Copies, cluster: &ClusterName, before: I, after: I) {
+fn replace<I: Iterator<Item = (JobId, bool)> + Clone>(
+    all: &mut Copies,
+    cluster: &ClusterName,
+    before: I,
+    after: I,
+) {
     if before.clone().eq(after.clone()) {
         return;
     }

@@ -64,28 +64,54 @@ impl Fleet {
     }
 
     /// The clusters that are known to have the id, each with whether it responds.
-    pub fn holders(&self, subject: Subject, visible: impl Fn(&str) -> bool) -> Vec<(ClusterName, bool)> {
-        let members = self.shared.holders(subject).filter(|member| visible(member.name.as_str()));
-        members.map(|member| (member.name.clone(), member.status().is_up())).collect()
+    pub fn holders(
+        &self,
+        subject: Subject,
+        visible: impl Fn(&str) -> bool,
+    ) -> Vec<(ClusterName, bool)> {
+        let members = self
+            .shared
+            .holders(subject)
+            .filter(|member| visible(member.name.as_str()));
+        members
+            .map(|member| (member.name.clone(), member.status().is_up()))
+            .collect()
     }
 
     /// Refreshes the clusters that may have got the id through this gateway, or that decide between its copies.
     async fn catch_up(&self, subject: Subject, care: Care, visible: impl Fn(&str) -> bool + Copy) {
         let (now, holders) = (Instant::now(), self.holders(subject, visible));
         let mut waits = Vec::new();
-        for name in self.shared.changed.to_vec().iter().filter(|name| visible(name.as_str())) {
-            let Some(member) = self.shared.member(name.as_str()) else { continue };
-            let (demand, decides) =
-                (member.demand(), holders.len() > 1 && holders.iter().any(|(holder, _)| holder == name));
-            if let Some(since) = if decides { demand.touched } else { demand.deployed } {
+        for name in self
+            .shared
+            .changed
+            .to_vec()
+            .iter()
+            .filter(|name| visible(name.as_str()))
+        {
+            let Some(member) = self.shared.member(name.as_str()) else {
+                continue;
+            };
+            let (demand, decides) = (
+                member.demand(),
+                holders.len() > 1 && holders.iter().any(|(holder, _)| holder == name),
+            );
+            if let Some(since) = if decides {
+                demand.touched
+            } else {
+                demand.deployed
+            } {
                 member.ask(since, Urgency::Soon);
                 waits.extend(
-                    (member.status().is_up() && member.latency() < CATCH_UP).then_some((member, since, CATCH_UP)),
+                    (member.status().is_up() && member.latency() < CATCH_UP)
+                        .then_some((member, since, CATCH_UP)),
                 );
             }
         }
         for (name, is_up) in holders.iter().filter(|_| care == Care::Holders) {
-            let Some(member) = self.shared.member(name.as_str()) else { continue };
+            let Some(member) = self.shared.member(name.as_str()) else {
+                continue;
+            };
             member.ask(now, Urgency::Now);
             waits.extend(is_up.then_some((member, now, REFRESH_TIMEOUT)));
         }
@@ -103,9 +129,13 @@ impl Fleet {
         payer: &Arc<Payer>,
     ) -> Result<ClusterName, Miss> {
         // It keeps a few lists of the clusters while it waits.
-        let _charge = payer.charge(Resource::Memory, 48 * self.shared.members.read().len()).map_err(Miss::Exhausted)?;
+        let _charge = payer
+            .charge(Resource::Memory, 48 * self.shared.members.read().len())
+            .map_err(Miss::Exhausted)?;
         let interval = self.shared.interval.read().filter(|_| care != Care::Fleet);
-        let since = interval.and_then(|interval| self.missed.within(subject, interval)).unwrap_or_else(Instant::now);
+        let since = interval
+            .and_then(|interval| self.missed.within(subject, interval))
+            .unwrap_or_else(Instant::now);
         let outcome = Box::pin(self.refresh_and_choose(subject, care, since, visible)).await;
         if care == Care::None || !matches!(outcome, Ok((_, true))) {
             self.missed.note(subject, since);
@@ -120,27 +150,43 @@ impl Fleet {
         since: Instant,
         visible: impl Fn(&str) -> bool + Copy,
     ) -> Result<(ClusterName, bool), Miss> {
-        let (now, urgency) = (Instant::now(), if care == Care::None { Urgency::Soon } else { Urgency::Now });
+        let (now, urgency) = (
+            Instant::now(),
+            if care == Care::None {
+                Urgency::Soon
+            } else {
+                Urgency::Now
+            },
+        );
         let mut members = self.members_where(visible).await;
         members.retain(|member| member.last_poll().may_run_jobs());
         // A job may appear some time after its deploy has ended.
         let needed = |member: &Member| match member.demand().deployed {
-            Some(deployed) if now < deployed + SETTLING => {
-                since.max(deployed).max(now.checked_sub(REFRESH_GAP).unwrap_or(now))
-            }
+            Some(deployed) if now < deployed + SETTLING => since
+                .max(deployed)
+                .max(now.checked_sub(REFRESH_GAP).unwrap_or(now)),
             deployed => deployed.unwrap_or(since).max(since),
         };
         // A site refreshes all of its clusters in one call.
         let is_asked = |member: &Member| member.site.is_none() || needed(member) > since;
         let asked = members.iter().filter(|member| is_asked(member));
-        asked.clone().for_each(|member| member.ask(needed(member), urgency));
+        asked
+            .clone()
+            .for_each(|member| member.ask(needed(member), urgency));
         let (down, others): (Vec<_>, Vec<_>) =
             asked.partition(|member| member.status().reachability() == Reachability::Down);
         let mut sites: Vec<_> = self.sites.read().values().cloned().collect();
         sites.retain(|site| site.concerns(&members));
-        let have_responded = join_all(sites.iter().map(|site| site.search(subject, since, urgency))).await;
+        let have_responded = join_all(
+            sites
+                .iter()
+                .map(|site| site.search(subject, since, urgency)),
+        )
+        .await;
         for member in others {
-            member.wait_for_poll(needed(member), now + REFRESH_TIMEOUT).await;
+            member
+                .wait_for_poll(needed(member), now + REFRESH_TIMEOUT)
+                .await;
         }
         if let Ok(live @ (_, true)) = self.choose(subject, visible) {
             return Ok(live);
@@ -149,10 +195,13 @@ impl Fleet {
         for member in down {
             member.wait_for_poll(since, since + REFRESH_TIMEOUT).await;
         }
-        let silent = members.iter().filter(|member| match sites.iter().position(|site| site.owns(member)) {
-            Some(site) => !have_responded[site] || !member.status().is_up(),
-            None => !member.status().has_listed(subject, since),
-        });
+        let silent =
+            members.iter().filter(
+                |member| match sites.iter().position(|site| site.owns(member)) {
+                    Some(site) => !have_responded[site] || !member.status().is_up(),
+                    None => !member.status().has_listed(subject, since),
+                },
+            );
         let silent: Vec<_> = silent.map(|member| member.name.clone()).collect();
         let is_mutating = care != Care::None;
         match self.choose(subject, visible) {
@@ -168,9 +217,17 @@ impl Fleet {
     }
 
     /// The only copy, or the only live one, and whether it is live.
-    fn choose(&self, subject: Subject, visible: impl Fn(&str) -> bool) -> Result<(ClusterName, bool), Miss> {
+    fn choose(
+        &self,
+        subject: Subject,
+        visible: impl Fn(&str) -> bool,
+    ) -> Result<(ClusterName, bool), Miss> {
         let index = self.shared.index.read();
-        let copies = || index.copies(subject).filter(|copy| visible(copy.cluster.as_str()));
+        let copies = || {
+            index
+                .copies(subject)
+                .filter(|copy| visible(copy.cluster.as_str()))
+        };
         let any_live = copies().any(|copy| copy.live);
         let mut candidates = copies().filter(|copy| copy.live == any_live);
         match (candidates.next(), candidates.next()) {

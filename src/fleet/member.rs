@@ -51,7 +51,11 @@ pub(super) struct Demand {
 }
 
 impl Member {
-    pub fn new(name: ClusterName, cluster: Arc<Cluster>, site: Option<Arc<SiteState>>) -> Arc<Self> {
+    pub fn new(
+        name: ClusterName,
+        cluster: Arc<Cluster>,
+        site: Option<Arc<SiteState>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name,
             site,
@@ -74,7 +78,8 @@ impl Member {
 
     pub fn update(&self, cluster: &Arc<Cluster>, polling: bool, new_interval: bool) {
         if !Arc::ptr_eq(&self.cluster.load(), cluster) {
-            let moved = self.cluster.swap(cluster.clone()).spec.destination != cluster.spec.destination;
+            let moved =
+                self.cluster.swap(cluster.clone()).spec.destination != cluster.spec.destination;
             if moved {
                 self.touch(true);
             }
@@ -90,7 +95,11 @@ impl Member {
     /// While its site is away, it is as if it had just failed a poll.
     pub fn status(&self) -> Arc<Status> {
         let mut status = self.last_poll();
-        if let Some(site) = self.site.as_ref().filter(|site| site.error.lock().is_some()) {
+        if let Some(site) = self
+            .site
+            .as_ref()
+            .filter(|site| site.error.lock().is_some())
+        {
             let away = Arc::make_mut(&mut status);
             (away.error, away.began) = (Some(site.is_away.clone()), Some(Instant::now()));
         }
@@ -132,7 +141,10 @@ impl Member {
     /// How long the last poll took, or the one under way if that is longer.
     pub fn latency(&self) -> Duration {
         let status = self.status();
-        let under_way = self.demand().begun.filter(|begun| !status.began_since(*begun));
+        let under_way = self
+            .demand()
+            .begun
+            .filter(|begun| !status.began_since(*begun));
         under_way.map_or(status.took, |begun| status.took.max(begun.elapsed()))
     }
 
@@ -143,7 +155,8 @@ impl Member {
             Urgency::Soon => demand.asked > demand.begun && demand.asked >= demand.touched,
             Urgency::Now => demand.urgent > demand.begun,
         };
-        let is_new = demand.asked < Some(since) || urgency == Urgency::Now && demand.urgent < Some(since);
+        let is_new =
+            demand.asked < Some(since) || urgency == Urgency::Now && demand.urgent < Some(since);
         demand.asked = demand.asked.max(Some(since));
         if urgency == Urgency::Now {
             demand.urgent = demand.urgent.max(Some(since));
@@ -162,7 +175,13 @@ impl Member {
     /// Waits for the end of a poll that began at or after `since`, or for the deadline.
     pub async fn wait_for_poll(&self, since: Instant, deadline: Instant) {
         if !self.status().began_since(since) && Instant::now() < deadline {
-            let _ = timeout_at(deadline, self.status.subscribe().wait_for(|status| status.began_since(since))).await;
+            let _ = timeout_at(
+                deadline,
+                self.status
+                    .subscribe()
+                    .wait_for(|status| status.began_since(since)),
+            )
+            .await;
         }
     }
 }

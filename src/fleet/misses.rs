@@ -16,7 +16,11 @@ pub(super) struct Misses(Mutex<HashMap<Subject, Instant>>);
 impl Misses {
     /// When that refresh began, if it was less than this long ago.
     pub fn within(&self, subject: Subject, time: Duration) -> Option<Instant> {
-        self.0.lock().get(&subject).copied().filter(|began| began.elapsed() < time)
+        self.0
+            .lock()
+            .get(&subject)
+            .copied()
+            .filter(|began| began.elapsed() < time)
     }
 
     pub fn note(&self, subject: Subject, began: Instant) {

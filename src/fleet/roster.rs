@@ -52,18 +52,25 @@ impl Fleet {
         // New clusters are first polled soon, but not all at once.
         const FIRST_POLLS_APART: Duration = Duration::from_millis(2);
         let interval = config.poll_interval.0;
-        self.shared.checks_health.store(config.job_health && interval.is_some(), Relaxed);
-        let new_interval = std::mem::replace(&mut *self.shared.interval.write(), interval) != interval;
+        self.shared
+            .checks_health
+            .store(config.job_health && interval.is_some(), Relaxed);
+        let new_interval =
+            std::mem::replace(&mut *self.shared.interval.write(), interval) != interval;
         self.follow_sites(sites, new_interval, fetcher);
         let mut members = self.shared.members.write();
         self.is_incomplete.store(registry.partial, Relaxed);
         let is_own = |name: &ClusterName| {
-            registry
-                .get(name.as_str())
-                .is_some_and(|cluster| cluster.spec.alias_of.is_none() && !cluster.spec.is_at_a_site())
+            registry.get(name.as_str()).is_some_and(|cluster| {
+                cluster.spec.alias_of.is_none() && !cluster.spec.is_at_a_site()
+            })
         };
         members.retain(|name, member| {
-            let stays = if member.site.is_some() { !is_own(name) && !managed.contains_key(name) } else { is_own(name) };
+            let stays = if member.site.is_some() {
+                !is_own(name) && !managed.contains_key(name)
+            } else {
+                is_own(name)
+            };
             if !stays {
                 self.shared.forget(member);
             }
@@ -71,12 +78,16 @@ impl Fleet {
         });
         self.shared.managed.store(Arc::new(managed));
         let mut first_poll = Instant::now();
-        for cluster in registry.clusters().filter(|cluster| !cluster.spec.is_at_a_site()) {
+        for cluster in registry
+            .clusters()
+            .filter(|cluster| !cluster.spec.is_at_a_site())
+        {
             match members.get(&cluster.spec.name) {
                 Some(member) => member.update(cluster, interval.is_some(), new_interval),
                 None => {
                     let member = Member::new(cluster.spec.name.clone(), cluster.clone(), None);
-                    let polling = poll::run(self.shared.clone(), member.clone(), fetcher, first_poll);
+                    let polling =
+                        poll::run(self.shared.clone(), member.clone(), fetcher, first_poll);
                     let checked = member.clone();
                     let checking = async move { health_checks::run(&checked, fetcher).await };
                     member.run_as(tokio::spawn(join(polling, checking)).abort_handle());
@@ -89,7 +100,9 @@ impl Fleet {
 
     fn follow_sites(&self, links: &Registry, new_interval: bool, fetcher: Fetcher) {
         let mut sites = self.sites.write();
-        sites.extract_if(.., |name, _| links.get(name.as_str()).is_none()).for_each(|(_, gone)| gone.retire());
+        sites
+            .extract_if(.., |name, _| links.get(name.as_str()).is_none())
+            .for_each(|(_, gone)| gone.retire());
         for link in links.clusters() {
             let start = || Site::start(link, &self.shared, fetcher);
             sites
@@ -107,17 +120,28 @@ impl Fleet {
     pub fn site_routes(&self) -> Vec<SiteRoute> {
         let (members, mut routes) = (self.shared.members.read(), Vec::new());
         for (name, member) in &*members {
-            let Some((site, status)) = member.site.as_ref().map(|site| (site, member.last_poll())) else { continue };
+            let Some((site, status)) = member.site.as_ref().map(|site| (site, member.last_poll()))
+            else {
+                continue;
+            };
             if !status.is_absent {
-                let alias = status.managed.as_ref().and_then(|managed| managed.alias(name.as_str()));
-                let alias =
-                    alias.filter(|alias| alias.namespace() == Some(site.name.as_str()) && !members.contains_key(alias));
+                let alias = status
+                    .managed
+                    .as_ref()
+                    .and_then(|managed| managed.alias(name.as_str()));
+                let alias = alias.filter(|alias| {
+                    alias.namespace() == Some(site.name.as_str()) && !members.contains_key(alias)
+                });
                 routes.extend(alias.map(|alias| SiteRoute {
                     site: site.clone(),
                     name: alias,
                     alias_of: Some(name.clone()),
                 }));
-                routes.push(SiteRoute { site: site.clone(), name: name.clone(), alias_of: None });
+                routes.push(SiteRoute {
+                    site: site.clone(),
+                    name: name.clone(),
+                    alias_of: None,
+                });
             }
         }
         routes
@@ -129,13 +153,24 @@ impl Fleet {
     }
 
     pub fn site_states(&self) -> Vec<Arc<SiteState>> {
-        self.sites.read().values().map(|site| site.state.clone()).collect()
+        self.sites
+            .read()
+            .values()
+            .map(|site| site.state.clone())
+            .collect()
     }
 
     /// A site sends a job's stack trace and history only when they are wanted.
     pub async fn fetch_details(&self, cluster: &str, job: JobId) {
-        let Some(member) = self.shared.member(cluster) else { return };
-        let site = self.sites.read().values().find(|site| site.owns(&member)).cloned();
+        let Some(member) = self.shared.member(cluster) else {
+            return;
+        };
+        let site = self
+            .sites
+            .read()
+            .values()
+            .find(|site| site.owns(&member))
+            .cloned();
         if let Some(site) = site {
             site.fetch_details(&member.name, job).await;
         }
@@ -143,7 +178,8 @@ impl Fleet {
 
     pub fn is_changed_by(operation: Operation) -> bool {
         // A stop or savepoint ends while its client asks for the trigger's status.
-        !operation.is_harmless() && operation != Operation::Heartbeat || operation == Operation::TriggerStatus
+        !operation.is_harmless() && operation != Operation::Heartbeat
+            || operation == Operation::TriggerStatus
     }
 
     /// Call when such an operation has ended, however it ended, so that the next list shows its effect.
@@ -173,7 +209,10 @@ impl Fleet {
 
     /// In order of name. Patterns take time to match, so this holds neither the lock nor the thread meanwhile.
     pub(super) async fn members_where(&self, wanted: impl Fn(&str) -> bool) -> Vec<Arc<Member>> {
-        let (all, mut members) = (Vec::from_iter(self.shared.members.read().values().cloned()), Vec::new());
+        let (all, mut members) = (
+            Vec::from_iter(self.shared.members.read().values().cloned()),
+            Vec::new(),
+        );
         for member in all {
             consume_budget().await;
             members.extend(wanted(member.name.as_str()).then_some(member));

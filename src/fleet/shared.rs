@@ -52,13 +52,22 @@ impl Shared {
     /// The members that are known to have the id.
     pub fn holders(&self, subject: Subject) -> impl Iterator<Item = Arc<Member>> {
         // Collected first, since a poll takes the two locks in the other order.
-        let names: Vec<_> = self.index.read().copies(subject).map(|copy| copy.cluster.clone()).collect();
-        names.into_iter().filter_map(|name| self.member(name.as_str()))
+        let names: Vec<_> = self
+            .index
+            .read()
+            .copies(subject)
+            .map(|copy| copy.cluster.clone())
+            .collect();
+        names
+            .into_iter()
+            .filter_map(|name| self.member(name.as_str()))
     }
 
     /// Applications cost a call more, so they are listed only while someone asks for them.
     pub fn wants_applications(&self) -> bool {
-        self.applications_asked.lock().is_some_and(|asked| asked.elapsed() < Duration::from_secs(600))
+        self.applications_asked
+            .lock()
+            .is_some_and(|asked| asked.elapsed() < Duration::from_secs(600))
     }
 
     /// Takes the outcome of a poll.
@@ -66,7 +75,8 @@ impl Shared {
         let (before, began) = (member.last_poll(), status.began);
         self.index.write().replace(&member.name, &before, &status);
         if status.is_history_server != before.is_history_server {
-            self.history_servers.set(&member.name, status.is_history_server);
+            self.history_servers
+                .set(&member.name, status.is_history_server);
         }
         member.publish(status);
         if member.touched().is_some() {

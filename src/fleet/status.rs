@@ -69,19 +69,42 @@ impl Status {
 
     /// A History Server has none: what it lists may be an earlier run of a job that is live again.
     pub fn current_jobs(&self) -> &[Job] {
-        if self.is_history_server { &[] } else { &self.jobs }
+        if self.is_history_server {
+            &[]
+        } else {
+            &self.jobs
+        }
     }
 
     pub fn listed<'a>(&self, job: &'a Job) -> Listed<'a> {
         let silence = (!self.is_up()).then(|| self.age().unwrap_or(Duration::MAX));
-        let told = || Some(self.summaries.get(self.jobs.element_offset(job)?)?.as_ref()?.to_facts(job));
+        let told = || {
+            Some(
+                self.summaries
+                    .get(self.jobs.element_offset(job)?)?
+                    .as_ref()?
+                    .to_facts(job),
+            )
+        };
         let facts = || told().or_else(|| self.health.facts(job));
-        let health = if self.is_history_server { Report::ARCHIVED } else { Report::of(job, facts(), silence) };
-        Listed { job, state: self.state_of(job), health }
+        let health = if self.is_history_server {
+            Report::ARCHIVED
+        } else {
+            Report::of(job, facts(), silence)
+        };
+        Listed {
+            job,
+            state: self.state_of(job),
+            health,
+        }
     }
 
     fn state_of(&self, job: &Job) -> JobState {
-        if job.state.is_live() && !self.is_up() { JobState::Reconciling } else { job.state }
+        if job.state.is_live() && !self.is_up() {
+            JobState::Reconciling
+        } else {
+            job.state
+        }
     }
 
     /// How old the entries are.
@@ -92,8 +115,14 @@ impl Status {
     /// The states that have jobs, trouble first.
     pub fn job_counts(&self) -> impl Iterator<Item = (JobState, usize)> + use<> {
         let mut counts = [0; JobState::ALL.len()];
-        self.current_jobs().iter().for_each(|job| counts[self.state_of(job) as usize] += 1);
-        JobState::ALL.iter().copied().zip(counts).filter(|(_, count)| *count > 0)
+        self.current_jobs()
+            .iter()
+            .for_each(|job| counts[self.state_of(job) as usize] += 1);
+        JobState::ALL
+            .iter()
+            .copied()
+            .zip(counts)
+            .filter(|(_, count)| *count > 0)
     }
 
     pub(super) fn may_run_jobs(&self) -> bool {
@@ -102,7 +131,9 @@ impl Status {
 
     /// Whether a poll since then would have shown this job or application.
     pub(super) fn has_listed(&self, subject: Subject, since: Instant) -> bool {
-        self.began_since(since) && self.is_up() && (self.has_applications || matches!(subject, Subject::Job(_)))
+        self.began_since(since)
+            && self.is_up()
+            && (self.has_applications || matches!(subject, Subject::Job(_)))
     }
 
     pub(super) fn began_since(&self, since: Instant) -> bool {

@@ -43,10 +43,20 @@ pub struct Entry {
 
 impl Entry {
     pub fn status(&self) -> Arc<Status> {
-        let Some(member) = &self.member else { return Arc::new(Status { is_absent: true, ..Status::default() }) };
+        let Some(member) = &self.member else {
+            return Arc::new(Status {
+                is_absent: true,
+                ..Status::default()
+            });
+        };
         let mut status = member.status();
-        if status.is_up() && self.needed.is_some_and(|needed| !status.began_since(needed)) {
-            Arc::make_mut(&mut status).error = Some("it is slow to respond; check the JobManager".into());
+        if status.is_up()
+            && self
+                .needed
+                .is_some_and(|needed| !status.began_since(needed))
+        {
+            Arc::make_mut(&mut status).error =
+                Some("it is slow to respond; check the JobManager".into());
         }
         status
     }
@@ -64,12 +74,20 @@ impl View {
 }
 
 impl Fleet {
-    pub async fn view(&self, wanted: impl Fn(&str) -> bool, payer: &Arc<Payer>) -> Result<View, Resource> {
+    pub async fn view(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        payer: &Arc<Payer>,
+    ) -> Result<View, Resource> {
         let members = self.members_where(&wanted).await;
         let mut sites: Vec<_> = self.sites.read().values().cloned().collect();
         sites.retain(|site| site.concerns(&members));
         let sites = sites.iter().map(|site| site.state.clone()).collect();
-        Ok(View { sites, is_incomplete: self.is_incomplete(), ..self.view_of(members, wanted, None, payer).await? })
+        Ok(View {
+            sites,
+            is_incomplete: self.is_incomplete(),
+            ..self.view_of(members, wanted, None, payer).await?
+        })
     }
 
     /// This gateway's own clusters, for a hub.
@@ -92,8 +110,13 @@ impl Fleet {
         if let Some(subject) = subject.filter(|_| query.clusters.is_some()) {
             let holders = self.holders(subject, |_| true);
             view.entries.retain(|entry| {
-                let (status, has_it) = (entry.status(), holders.iter().any(|(holder, _)| *holder == entry.name));
-                has_it || status.may_run_jobs() && !status.has_listed(subject, now) || query.names(entry.name.as_str())
+                let (status, has_it) = (
+                    entry.status(),
+                    holders.iter().any(|(holder, _)| *holder == entry.name),
+                );
+                has_it
+                    || status.may_run_jobs() && !status.has_listed(subject, now)
+                    || query.names(entry.name.as_str())
             });
         }
         Ok(view)
@@ -107,8 +130,15 @@ impl Fleet {
         refresh: Option<(Instant, Urgency)>,
         payer: &Arc<Payer>,
     ) -> Result<View, Resource> {
-        let (now, is_polling, managed) = (Instant::now(), self.is_polling(), self.shared.managed.load_full());
-        let charge = payer.charge(Resource::Memory, MEMORY_PER_CLUSTER * (members.len() + managed.len()))?;
+        let (now, is_polling, managed) = (
+            Instant::now(),
+            self.is_polling(),
+            self.shared.managed.load_full(),
+        );
+        let charge = payer.charge(
+            Resource::Memory,
+            MEMORY_PER_CLUSTER * (members.len() + managed.len()),
+        )?;
         let (mut entries, mut waits) = (Vec::with_capacity(members.len()), Vec::new());
         for member in members {
             let urgency = refresh.map_or(Urgency::Soon, |(_, urgency)| urgency);
@@ -116,27 +146,53 @@ impl Fleet {
                 Some((since, _)) => Some(Refresh::unless_down(&member, since)),
                 None => Refresh::of(&member, is_polling || member.site.is_some(), now),
             };
-            if let Some(Refresh { wanted, patience, .. }) = refresh {
+            if let Some(Refresh {
+                wanted, patience, ..
+            }) = refresh
+            {
                 member.ask(wanted, urgency);
                 waits.push((member.clone(), wanted, now + patience));
             }
             let (name, needed) = (member.name.clone(), refresh.map(|refresh| refresh.needed));
-            let managed =
-                if member.site.is_some() { member.last_poll().managed.clone() } else { managed.get(&name).cloned() };
-            entries.push(Entry { managed, name, member: Some(member), needed });
+            let managed = if member.site.is_some() {
+                member.last_poll().managed.clone()
+            } else {
+                managed.get(&name).cloned()
+            };
+            entries.push(Entry {
+                managed,
+                name,
+                member: Some(member),
+                needed,
+            });
         }
         let served = entries.len();
         for (name, managed) in managed.iter() {
             consume_budget().await;
-            if entries[..served].binary_search_by(|entry| entry.name.cmp(name)).is_err() && wanted(name.as_str()) {
-                entries.push(Entry { name: name.clone(), managed: Some(managed.clone()), member: None, needed: None });
+            if entries[..served]
+                .binary_search_by(|entry| entry.name.cmp(name))
+                .is_err()
+                && wanted(name.as_str())
+            {
+                entries.push(Entry {
+                    name: name.clone(),
+                    managed: Some(managed.clone()),
+                    member: None,
+                    needed: None,
+                });
             }
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         for (member, since, deadline) in waits {
             member.wait_for_poll(since, deadline).await;
         }
-        Ok(View { entries, is_incomplete: self.lacks_own_clusters(), sites: Vec::new(), charge, largest_list: 0 })
+        Ok(View {
+            entries,
+            is_incomplete: self.lacks_own_clusters(),
+            sites: Vec::new(),
+            charge,
+            largest_list: 0,
+        })
     }
 }
 
@@ -151,13 +207,30 @@ struct Refresh {
 impl Refresh {
     fn unless_down(member: &Member, since: Instant) -> Self {
         let is_down = member.status().reachability() == Reachability::Down;
-        Self { wanted: since, needed: since, patience: if is_down { Duration::ZERO } else { REFRESH_TIMEOUT } }
+        Self {
+            wanted: since,
+            needed: since,
+            patience: if is_down {
+                Duration::ZERO
+            } else {
+                REFRESH_TIMEOUT
+            },
+        }
     }
     fn of(member: &Member, is_polling: bool, now: Instant) -> Option<Self> {
         let (status, recently) = (member.status(), now.checked_sub(REFRESH_GAP).unwrap_or(now));
-        let required = |since| Some(Self { wanted: since, needed: since, patience: REFRESH_TIMEOUT });
+        let required = |since| {
+            Some(Self {
+                wanted: since,
+                needed: since,
+                patience: REFRESH_TIMEOUT,
+            })
+        };
         // Until a poll has seen a change, it is never too old to matter.
-        match member.touched().filter(|touched| now < *touched + SETTLING || !status.began_since(*touched)) {
+        match member
+            .touched()
+            .filter(|touched| now < *touched + SETTLING || !status.began_since(*touched))
+        {
             touched if !is_polling => required(touched.unwrap_or(recently).max(recently)),
             None if status.reachability() == Reachability::Unknown => required(member.joined),
             None => None,
@@ -167,7 +240,11 @@ impl Refresh {
                     (true, latency) if latency < CATCH_UP && status.is_up() => CATCH_UP,
                     _ => Duration::ZERO,
                 };
-                Some(Self { wanted: touched.max(recently), needed: touched, patience })
+                Some(Self {
+                    wanted: touched.max(recently),
+                    needed: touched,
+                    patience,
+                })
             }
         }
     }

@@ -21,7 +21,11 @@ pub struct Classification {
 
 impl From<Operation> for Classification {
     fn from(operation: Operation) -> Self {
-        Self { operation, subject: None, jar: None }
+        Self {
+            operation,
+            subject: None,
+            jar: None,
+        }
     }
 }
 
@@ -55,22 +59,37 @@ static ROUTERS: LazyLock<Vec<(&str, Router<Operation>)>> = LazyLock::new(|| {
         }
         (method, router)
     };
-    ["GET", "POST", "PATCH", "PUT", "DELETE"].map(router_for).into()
+    ["GET", "POST", "PATCH", "PUT", "DELETE"]
+        .map(router_for)
+        .into()
 });
 
 /// Any doubt gives `Unknown`, which needs the highest role and is never repeated.
 pub fn classify(method: &Method, path: &str) -> Classification {
     let mut classification = Classification::from(Operation::Unknown);
     let Some(path) = as_flink_reads(path) else {
-        return Classification { jar: jar_in_odd(path), ..classification };
+        return Classification {
+            jar: jar_in_odd(path),
+            ..classification
+        };
     };
-    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
-    let api = path.strip_prefix("/v1").filter(|rest| rest.starts_with('/')).unwrap_or(&path);
+    let method = if method == Method::HEAD {
+        "GET"
+    } else {
+        method.as_str()
+    };
+    let api = path
+        .strip_prefix("/v1")
+        .filter(|rest| rest.starts_with('/'))
+        .unwrap_or(&path);
 
     let router = ROUTERS.iter().find(|(known, _)| *known == method);
     if let Some(found) = router.and_then(|(_, router)| router.at(api).ok()) {
         classification.operation = *found.value;
-        classification.jar = api.strip_prefix("/jars/").and_then(|_| found.params.get("jar")).map(Box::from);
+        classification.jar = api
+            .strip_prefix("/jars/")
+            .and_then(|_| found.params.get("jar"))
+            .map(Box::from);
     } else if method == "GET" && is_ui_file(&path) {
         classification.operation = Operation::UiFile;
     }
@@ -79,22 +98,31 @@ pub fn classify(method: &Method, path: &str) -> Classification {
         let (id, rest) = api.strip_prefix(prefix)?.split_at_checked(JobId::DIGITS)?;
         JobId::parse(id).filter(|_| rest.is_empty() || rest.starts_with('/'))
     };
-    classification.subject =
-        id_after("/jobs/").map(Subject::Job).or_else(|| id_after("/applications/").map(Subject::Application));
+    classification.subject = id_after("/jobs/")
+        .map(Subject::Job)
+        .or_else(|| id_after("/applications/").map(Subject::Application));
     classification
 }
 
 /// A jar's id has its file's name in it, which may hold anything.
 fn jar_in_odd(path: &str) -> Option<Box<str>> {
     let path = path.trim_start_matches('/');
-    let id = path.strip_prefix("v1/").unwrap_or(path).strip_prefix("jars/")?.split('/').next()?;
+    let id = path
+        .strip_prefix("v1/")
+        .unwrap_or(path)
+        .strip_prefix("jars/")?
+        .split('/')
+        .next()?;
     let once = percent_decode_str(id).decode_utf8().ok()?;
     Some(percent_decode_str(&once).decode_utf8().ok()?.into())
 }
 
 /// Whether some of Flink's paths start with this segment.
 pub fn is_a_first_segment(segment: &str) -> bool {
-    matches!(segment, "v1" | "assets") || ROUTES.iter().any(|(_, path, _)| path.split('/').nth(1) == Some(segment))
+    matches!(segment, "v1" | "assets")
+        || ROUTES
+            .iter()
+            .any(|(_, path, _)| path.split('/').nth(1) == Some(segment))
 }
 
 fn is_ui_file(path: &str) -> bool {
@@ -131,8 +159,14 @@ fn as_flink_reads(path: &str) -> Option<Cow<'_, str>> {
 fn is_plain(path: &str) -> bool {
     let plain_byte = |b: u8| b.is_ascii_alphanumeric() | (b.wrapping_sub(b'-') < 3) | (b == b'_');
     // No early exit, so that the compiler can vectorise the loop.
-    let odd_bytes = path.bytes().fold(0, |odd, b| odd | u8::from(!plain_byte(b)));
-    odd_bytes == 0 && path.starts_with('/') && !path.ends_with('/') && !path.contains("//") && !path.contains("/.")
+    let odd_bytes = path
+        .bytes()
+        .fold(0, |odd, b| odd | u8::from(!plain_byte(b)));
+    odd_bytes == 0
+        && path.starts_with('/')
+        && !path.ends_with('/')
+        && !path.contains("//")
+        && !path.contains("/.")
 }
 
 /// Whether a server that resolves `..`, after any amount of decoding, would climb out of a prefix.
@@ -143,7 +177,9 @@ pub fn has_dot_segment(path: &str) -> bool {
     for _ in 0..DECODINGS {
         let decoded = percent_decode_str(&path).decode_utf8_lossy().into_owned();
         if decoded == path {
-            return path.split(['/', '\\', ';', '?', '#']).any(|segment| segment == "..");
+            return path
+                .split(['/', '\\', ';', '?', '#'])
+                .any(|segment| segment == "..");
         }
         path = decoded;
     }

@@ -15,14 +15,31 @@ impl Created {
         #[derive(Deserialize)]
         struct Reply {
             /// Each deploy has its own key. Some give a path, which ends in the id.
-            #[serde(alias = "jobid", alias = "applicationid", alias = "jobUrl", alias = "filename")]
+            #[serde(
+                alias = "jobid",
+                alias = "applicationid",
+                alias = "jobUrl",
+                alias = "filename"
+            )]
             made: String,
         }
         let Reply { made } = serde_json::from_slice(json).ok()?;
         let id = made.rsplit('/').next()?;
         match operation {
-            Operation::RunJar | Operation::Submit => Some(Self { job: JobId::parse(id), jar: None }.into()),
-            Operation::UploadJar => Some(Self { job: None, jar: Some(id.into()) }.into()),
+            Operation::RunJar | Operation::Submit => Some(
+                Self {
+                    job: JobId::parse(id),
+                    jar: None,
+                }
+                .into(),
+            ),
+            Operation::UploadJar => Some(
+                Self {
+                    job: None,
+                    jar: Some(id.into()),
+                }
+                .into(),
+            ),
             _ => None,
         }
     }

@@ -67,10 +67,16 @@ impl JobId {
     pub fn parse(text: &str) -> Option<Self> {
         // Without branches, which the random digits of an id would defeat on every request.
         let digits: &[u8; Self::DIGITS] = text.as_bytes().try_into().ok()?;
-        let are_hex = digits.iter().fold(true, |are_hex, digit| are_hex & digit.is_ascii_hexdigit());
-        let half =
-            |digits: &[u8]| digits.iter().fold(0, |n, digit| n << 4 | u64::from((digit & 0xf) + 9 * (digit >> 6)));
-        are_hex.then(|| Self(u128::from(half(&digits[..16])) << 64 | u128::from(half(&digits[16..]))))
+        let are_hex = digits
+            .iter()
+            .fold(true, |are_hex, digit| are_hex & digit.is_ascii_hexdigit());
+        let half = |digits: &[u8]| {
+            digits.iter().fold(0, |n, digit| {
+                n << 4 | u64::from((digit & 0xf) + 9 * (digit >> 6))
+            })
+        };
+        are_hex
+            .then(|| Self(u128::from(half(&digits[..16])) << 64 | u128::from(half(&digits[16..]))))
     }
 }
 
@@ -88,6 +94,7 @@ impl Serialize for JobId {
 
 impl<'de> Deserialize<'de> for JobId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("an id has 32 hex digits"))
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| de::Error::custom("an id has 32 hex digits"))
     }
 }

@@ -56,15 +56,28 @@ pub struct LatestCheckpoints {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub id: i64,
-    #[serde(rename(deserialize = "latest_ack_timestamp"), alias = "timestamp", deserialize_with = "bounded")]
+    #[serde(
+        rename(deserialize = "latest_ack_timestamp"),
+        alias = "timestamp",
+        deserialize_with = "bounded"
+    )]
     pub timestamp: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Savepoint {
-    #[serde(rename(deserialize = "latest_ack_timestamp"), alias = "timestamp", deserialize_with = "bounded")]
+    #[serde(
+        rename(deserialize = "latest_ack_timestamp"),
+        alias = "timestamp",
+        deserialize_with = "bounded"
+    )]
     pub timestamp: i64,
-    #[serde(rename(deserialize = "external_path"), alias = "path", default, deserialize_with = "text::<_, 2048>")]
+    #[serde(
+        rename(deserialize = "external_path"),
+        alias = "path",
+        default,
+        deserialize_with = "text::<_, 2048>"
+    )]
     pub path: Box<str>,
 }
 
@@ -72,7 +85,11 @@ pub struct Savepoint {
 pub struct CheckpointFailure {
     #[serde(rename = "failure_timestamp", deserialize_with = "bounded")]
     pub timestamp: i64,
-    #[serde(rename = "failure_message", default, deserialize_with = "text::<_, 200>")]
+    #[serde(
+        rename = "failure_message",
+        default,
+        deserialize_with = "text::<_, 200>"
+    )]
     pub message: Box<str>,
 }
 
@@ -126,14 +143,24 @@ pub struct Exception {
 fn trace<'de, D: Deserializer<'de>>(from: D) -> Result<Box<str>, D::Error> {
     let all: String = lenient(from)?;
     let (wrappers, cause) = all.split_at(all.rfind("\nCaused by: ").unwrap_or(0));
-    Ok([shortened(wrappers, 1000), shortened(cause, 2000)].concat().into())
+    Ok([shortened(wrappers, 1000), shortened(cause, 2000)]
+        .concat()
+        .into())
 }
 
 impl Exception {
     /// The innermost cause, since Flink wraps a job's own exception in ones that say little.
     pub fn message(&self) -> String {
-        let cause = self.stacktrace.lines().rev().find_map(|line| line.strip_prefix("Caused by: "));
-        shortened(cause.or(self.stacktrace.lines().next()).unwrap_or_default(), 300).into()
+        let cause = self
+            .stacktrace
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix("Caused by: "));
+        shortened(
+            cause.or(self.stacktrace.lines().next()).unwrap_or_default(),
+            300,
+        )
+        .into()
     }
 }
 

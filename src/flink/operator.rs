@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterName, JobId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::VariantArray,
+)]
 pub enum ResourceKind {
     FlinkDeployment,
     FlinkSessionJob,
@@ -36,13 +38,19 @@ pub struct OperatorResource {
 
 impl OperatorResource {
     pub fn is_in_trouble(&self) -> bool {
-        self.error.is_some() || matches!(&*self.lifecycle_state, "FAILED" | "ROLLING_BACK" | "ROLLED_BACK")
+        self.error.is_some()
+            || matches!(
+                &*self.lifecycle_state,
+                "FAILED" | "ROLLING_BACK" | "ROLLED_BACK"
+            )
     }
 
     /// Why it does not simply run.
     pub fn reason(&self) -> Option<&str> {
         self.error.as_deref().or(match &*self.lifecycle_state {
-            "SUSPENDED" if self.keeps_job_running => Some("its job has ended, though spec.job.state is running"),
+            "SUSPENDED" if self.keeps_job_running => {
+                Some("its job has ended, though spec.job.state is running")
+            }
             "SUSPENDED" => Some("spec.job.state is suspended"),
             "CREATED" => Some("the operator has not deployed it yet"),
             "ROLLING_BACK" | "ROLLED_BACK" => Some("the last upgrade did not become stable"),
@@ -59,7 +67,9 @@ pub type ManagedClusters = BTreeMap<ClusterName, Arc<Managed>>;
 
 impl Managed {
     pub fn deployment(&self) -> Option<&OperatorResource> {
-        self.resources().next().filter(|first| first.kind == ResourceKind::FlinkDeployment)
+        self.resources()
+            .next()
+            .filter(|first| first.kind == ResourceKind::FlinkDeployment)
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &OperatorResource> {
@@ -68,8 +78,12 @@ impl Managed {
 
     /// The name of the blue/green deployment whose active side this cluster is.
     pub fn alias(&self, cluster: &str) -> Option<ClusterName> {
-        let parent = self.resources().find(|resource| resource.kind == ResourceKind::FlinkBlueGreenDeployment)?;
-        format!("{}.{}", parent.name, cluster.split_once('.')?.1).parse().ok()
+        let parent = self
+            .resources()
+            .find(|resource| resource.kind == ResourceKind::FlinkBlueGreenDeployment)?;
+        format!("{}.{}", parent.name, cluster.split_once('.')?.1)
+            .parse()
+            .ok()
     }
 
     pub fn owner_of(&self, job: JobId) -> Option<&OperatorResource> {

@@ -12,7 +12,9 @@ use strum::{IntoStaticStr, VariantArray};
 use super::JobId;
 
 /// A value of another type than expected reads as the default, so that it takes nothing else with it.
-pub fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from: D) -> Result<T, D::Error> {
+pub fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    from: D,
+) -> Result<T, D::Error> {
     Ok(serde_json::from_str(<&RawValue>::deserialize(from)?.get()).unwrap_or_default())
 }
 
@@ -27,7 +29,10 @@ pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
         return text.into();
     }
     let head = text.char_indices().nth(most / 2).map_or(0, |(at, _)| at);
-    let tail = text.char_indices().nth_back(most - most / 2 - 2).map_or(0, |(at, _)| at);
+    let tail = text
+        .char_indices()
+        .nth_back(most - most / 2 - 2)
+        .map_or(0, |(at, _)| at);
     format!("{}…{}", &text[..head], &text[tail..]).into()
 }
 
@@ -53,7 +58,11 @@ fn entries<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Ve
                 }
             }
             // Some other program's list must not pass for a cluster with no jobs.
-            if read.is_empty() && !is_empty { Err(A::Error::custom("no entry has an id")) } else { Ok(read) }
+            if read.is_empty() && !is_empty {
+                Err(A::Error::custom("no entry has an id"))
+            } else {
+                Ok(read)
+            }
         }
     }
 
@@ -62,7 +71,18 @@ fn entries<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Ve
 
 /// In order of trouble.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
@@ -115,9 +135,19 @@ pub struct Job {
     pub name: Box<str>,
     #[serde(default, deserialize_with = "lenient")]
     pub state: JobState,
-    #[serde(rename = "jobType", default, deserialize_with = "lenient", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "jobType",
+        default,
+        deserialize_with = "lenient",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub job_type: Option<JobType>,
-    #[serde(rename = "schedulerType", default, deserialize_with = "lenient", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "schedulerType",
+        default,
+        deserialize_with = "lenient",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub scheduler_type: Option<SchedulerType>,
     #[serde(default, deserialize_with = "lenient")]
     pub start_time: i64,
@@ -232,5 +262,7 @@ pub fn error_text(body: &[u8]) -> Option<String> {
     struct Errors {
         errors: Vec<String>,
     }
-    serde_json::from_slice(body).ok().map(|Errors { errors }| errors.into_iter().next().unwrap_or_default())
+    serde_json::from_slice(body)
+        .ok()
+        .map(|Errors { errors }| errors.into_iter().next().unwrap_or_default())
 }

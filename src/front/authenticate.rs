@@ -43,18 +43,28 @@ async fn identify(
     let auth = gateway.snapshot.load().auth.clone();
     // A request that waits here holds a connection like any other, and has no caller yet to pay for it.
     let charge_to = |account: &str| {
-        gateway.budget.request(gateway.budget.account_of(&account.into()), Priority::Ordinary, memory_of(request))
+        gateway.budget.request(
+            gateway.budget.account_of(&account.into()),
+            Priority::Ordinary,
+            memory_of(request),
+        )
     };
     let mut identifying = pin!(by_credentials(gateway, &auth, request, session));
     let outcome = match identifying.as_mut().now_or_never() {
         Some(outcome) => outcome,
         None => {
             let is_guessing = gateway.guesses.is_guessing(Record::of(request).address);
-            let _payer = charge_to(if is_guessing { "guessing" } else { "not yet identified" })?;
+            let _payer = charge_to(if is_guessing {
+                "guessing"
+            } else {
+                "not yet identified"
+            })?;
             identifying.await
         }
     };
-    if outcome.as_ref().is_err_and(|rejection| rejection.reason.0 == "bad-credentials")
+    if outcome
+        .as_ref()
+        .is_err_and(|rejection| rejection.reason.0 == "bad-credentials")
         && let Some(delay) = gateway.guesses.delay_for(Record::of(request).address)
         && let Ok(_payer) = charge_to("guessing")
     {
@@ -77,10 +87,18 @@ async fn by_credentials(
     }
     if auth.has_logins && Cookies::may_be_in(headers) && !headers.contains_key(AUTHORIZATION) {
         let mut cookies = Cookies::of(request, &gateway.snapshot.load().router);
-        if let Some(identity) = auth.identify_session(&mut cookies, record.route().origin(), &gateway.reviewer).await? {
+        if let Some(identity) = auth
+            .identify_session(&mut cookies, record.route().origin(), &gateway.reviewer)
+            .await?
+        {
             *session = Some(cookies);
             return Ok(identity);
         }
     }
-    auth.identify(headers, extension::<Arc<Client>>(request).certificate.get(), &gateway.reviewer).await
+    auth.identify(
+        headers,
+        extension::<Arc<Client>>(request).certificate.get(),
+        &gateway.reviewer,
+    )
+    .await
 }

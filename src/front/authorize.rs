@@ -28,19 +28,33 @@ fn authorize(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<(), Reje
     let (route, identity) = (record.route(), record.identity());
     let (role, cluster) = match &route.target {
         // By the name alone, so the response is the same whether or not such a cluster exists.
-        Target::Cluster(cluster) => (identity.role_on(cluster.spec.name.as_str()), Some(cluster.spec.name.as_str())),
+        Target::Cluster(cluster) => (
+            identity.role_on(cluster.spec.name.as_str()),
+            Some(cluster.spec.name.as_str()),
+        ),
         Target::UnknownCluster(name) => (identity.role_on(name), Some(&**name)),
         // To someone who sees only some clusters, an unknown Host looks like that of a hidden one.
         Target::UnknownHost if identity.sees_all() => return Err(UNKNOWN_HOST),
         Target::UnknownHost => (None, Some("")),
         // Someone with no role at all may ask who they are.
-        Target::SignIn(route, _) if *route != SignInRoute::WhoAmI || !identity.is_anonymous() => return Ok(()),
-        Target::Own(_) | Target::SignIn(..) | Target::ById(_) | Target::NoClusterNamed => (identity.best_role(), None),
+        Target::SignIn(route, _) if *route != SignInRoute::WhoAmI || !identity.is_anonymous() => {
+            return Ok(());
+        }
+        Target::Own(_) | Target::SignIn(..) | Target::ById(_) | Target::NoClusterNamed => {
+            (identity.best_role(), None)
+        }
     };
     if role < Some(route.needed_role()) {
         // A Host does not give its cluster's name away.
-        let cluster = if role.is_none() && route.origin().is_some() { Some("") } else { cluster };
-        return Err(snapshot.load().auth.refusal(identity, route.needed_role(), cluster));
+        let cluster = if role.is_none() && route.origin().is_some() {
+            Some("")
+        } else {
+            cluster
+        };
+        return Err(snapshot
+            .load()
+            .auth
+            .refusal(identity, route.needed_role(), cluster));
     }
     Ok(())
 }
@@ -54,10 +68,16 @@ mod tests {
 
     #[tokio::test]
     async fn the_operation_counts_and_not_the_method() {
-        let (setting, job) = (Setting::new(json!({"auth": {"anonymous": "viewer"}})), "ab".repeat(16));
+        let (setting, job) = (
+            Setting::new(json!({"auth": {"anonymous": "viewer"}})),
+            "ab".repeat(16),
+        );
         for (rest, expected) in [("", "passed"), ("/yarn-cancel", "forbidden")] {
             let request = setting.request(&format!("GET /jobs/{job}{rest}"), &[]);
-            assert_eq!(verdict(Authorize(setting.snapshot), request).await, expected);
+            assert_eq!(
+                verdict(Authorize(setting.snapshot), request).await,
+                expected
+            );
         }
     }
 }

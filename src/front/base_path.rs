@@ -18,7 +18,14 @@ impl Middleware for BasePath {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        if let Some(response) = self.0.load().router.public_url.as_ref().and_then(|url| cut(url, request)) {
+        if let Some(response) = self
+            .0
+            .load()
+            .router
+            .public_url
+            .as_ref()
+            .and_then(|url| cut(url, request))
+        {
             return Ok(response);
         }
         next.run(request).await
@@ -28,11 +35,17 @@ impl Middleware for BasePath {
 /// Gives a redirect for the bare path, under which no relative link would work.
 fn cut(url: &PublicUrl, request: &mut Request) -> Option<Response> {
     let base = Some(url.path()).filter(|base| !base.is_empty())?;
-    let rest = request.uri().path_and_query()?.as_str().strip_prefix(base)?;
+    let rest = request
+        .uri()
+        .path_and_query()?
+        .as_str()
+        .strip_prefix(base)?;
     if request.uri().path() == base {
         return redirect(StatusCode::FOUND, &format!("{base}/{rest}")).ok();
     }
-    let rest = PathAndQuery::try_from(rest).ok().filter(|_| rest.starts_with('/'))?;
+    let rest = PathAndQuery::try_from(rest)
+        .ok()
+        .filter(|_| rest.starts_with('/'))?;
     let mut parts = request.uri().clone().into_parts();
     parts.path_and_query = Some(rest);
     *request.uri_mut() = parts.try_into().ok()?;
@@ -49,12 +62,19 @@ mod tests {
     #[tokio::test]
     async fn only_whole_segments_are_cut_off() {
         let setting = Setting::new(json!({"public_url": "https://tools.test/flink"}));
-        for (asked, status, left) in
-            [("/flink/jobs?a", 200, "/jobs?a"), ("/flinky/jobs", 200, "/flinky/jobs"), ("/flink", 302, "/flink")]
-        {
+        for (asked, status, left) in [
+            ("/flink/jobs?a", 200, "/jobs?a"),
+            ("/flinky/jobs", 200, "/flinky/jobs"),
+            ("/flink", 302, "/flink"),
+        ] {
             let mut request = setting.request(&format!("GET {asked}"), &[]);
-            let response = through(BasePath(setting.snapshot), &mut request).await.unwrap();
-            assert_eq!((response.status().as_u16(), request.uri().to_string()), (status, left.into()));
+            let response = through(BasePath(setting.snapshot), &mut request)
+                .await
+                .unwrap();
+            assert_eq!(
+                (response.status().as_u16(), request.uri().to_string()),
+                (status, left.into())
+            );
         }
     }
 }

@@ -16,8 +16,11 @@ use crate::router::{Prefix, UNKNOWN_HOST, authority_of, is_browser, opens_a_page
 use crate::sign_in::{Home, login_url, redirect, untrusted_page};
 use crate::upstream::Call;
 
-const SERVICE_WORKER: Rejection =
-    Rejection::fixed(403, "untrusted-page", "a cluster's page may not install a service worker");
+const SERVICE_WORKER: Rejection = Rejection::fixed(
+    403,
+    "untrusted-page",
+    "a cluster's page may not install a service worker",
+);
 const CROSS_SITE: Rejection = Rejection::fixed(
     403,
     "cross-site",
@@ -64,15 +67,23 @@ fn intercept(
         return Err(CROSS_SITE);
     }
     // A page's author can point its own name at the gateway. That brings no login along, but `anonymous` needs none.
-    let is_known = || snapshot.router.was_told_of(&snapshot.registry, authority_of(request));
-    if Record::of(request).identity().is_anonymous() && is_browser(request.headers()) && !is_known() {
+    let is_known = || {
+        snapshot
+            .router
+            .was_told_of(&snapshot.registry, authority_of(request))
+    };
+    if Record::of(request).identity().is_anonymous() && is_browser(request.headers()) && !is_known()
+    {
         return Err(UNKNOWN_HOST);
     }
     Ok(None)
 }
 
 fn is_cross_site(snapshot: &Snapshot, request: &Request, operation: Operation) -> bool {
-    let (headers, is_a_get) = (request.headers(), matches!(*request.method(), Method::GET | Method::HEAD));
+    let (headers, is_a_get) = (
+        request.headers(),
+        matches!(*request.method(), Method::GET | Method::HEAD),
+    );
     // A link to a log: only the user sees what it shows.
     if is_a_get && operation.is_harmless() && opens_a_page(headers) {
         return false;
@@ -90,15 +101,34 @@ fn divert(
     isolation: Isolation,
 ) -> Result<Option<Response>, Rejection> {
     let (route, path) = request.uri().path().split_at(call.prefix.length());
-    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    let Snapshot { router, registry, .. } = snapshot;
-    if opens_a_page(request.headers()) && (router.template.is_some() || isolation == Isolation::Sandbox) {
-        let (record, home) = (Record::of(request), Home::of(request, router, false).ok_or(ClientError::BadHost)?);
-        if let Some(host) = router.host_for(registry, &call.cluster.spec, home.has_local_origins()) {
-            let (root, rest) = (home.root_at(&host), format!("{}{query}", path.trim_start_matches('/')));
+    let query = request
+        .uri()
+        .query()
+        .map(|query| format!("?{query}"))
+        .unwrap_or_default();
+    let Snapshot {
+        router, registry, ..
+    } = snapshot;
+    if opens_a_page(request.headers())
+        && (router.template.is_some() || isolation == Isolation::Sandbox)
+    {
+        let (record, home) = (
+            Record::of(request),
+            Home::of(request, router, false).ok_or(ClientError::BadHost)?,
+        );
+        if let Some(host) = router.host_for(registry, &call.cluster.spec, home.has_local_origins())
+        {
+            let (root, rest) = (
+                home.root_at(&host),
+                format!("{}{query}", path.trim_start_matches('/')),
+            );
             // If anonymous callers may look, nothing else would make that origin ask for the session.
             let has_session = record.has_session;
-            let location = if has_session { login_url(&root, &format!("/{rest}")) } else { root + &rest };
+            let location = if has_session {
+                login_url(&root, &format!("/{rest}"))
+            } else {
+                root + &rest
+            };
             return redirect(StatusCode::FOUND, &location).map(Some);
         }
         if isolation == Isolation::Sandbox {
@@ -107,7 +137,9 @@ fn divert(
     }
     // The UI finds its files relative to the page.
     let name = route.rsplit('/').next().unwrap_or_default();
-    path.is_empty().then(|| redirect(StatusCode::FOUND, &format!("./{name}/{query}"))).transpose()
+    path.is_empty()
+        .then(|| redirect(StatusCode::FOUND, &format!("./{name}/{query}")))
+        .transpose()
 }
 
 /// What a browser may do with a cluster's response.
@@ -122,7 +154,8 @@ enum Isolation {
 
 impl Isolation {
     fn of(Snapshot { auth, router, .. }: &Snapshot, call: &Call) -> Self {
-        let is_guarded = (auth.has_logins || router.template.is_some()) && !auth.trusts_cluster_pages;
+        let is_guarded =
+            (auth.has_logins || router.template.is_some()) && !auth.trusts_cluster_pages;
         match call.prefix {
             Prefix::SharedOrigin(_) if is_guarded => Self::Sandbox,
             _ if call.operation == Operation::UiFile && auth.has_logins => Self::NoFraming,
@@ -133,10 +166,14 @@ impl Isolation {
     fn apply(self, mut response: Response) -> Response {
         let (name, value) = match self {
             Self::None => return response,
-            Self::NoFraming => (X_FRAME_OPTIONS, const { HeaderValue::from_static("SAMEORIGIN") }),
-            Self::Sandbox => {
-                (CONTENT_SECURITY_POLICY, const { HeaderValue::from_static("sandbox; default-src 'none'") })
-            }
+            Self::NoFraming => (
+                X_FRAME_OPTIONS,
+                const { HeaderValue::from_static("SAMEORIGIN") },
+            ),
+            Self::Sandbox => (
+                CONTENT_SECURITY_POLICY,
+                const { HeaderValue::from_static("sandbox; default-src 'none'") },
+            ),
         };
         response.headers_mut().insert(name, value);
         response
@@ -159,7 +196,11 @@ mod tests {
             ("POST /jobs", "same-origin", "passed"),
         ] {
             let request = setting.request(line, &[("sec-fetch-site", site)]);
-            assert_eq!(verdict(BrowserGuard(setting.snapshot), request).await, expected, "{line} {site}");
+            assert_eq!(
+                verdict(BrowserGuard(setting.snapshot), request).await,
+                expected,
+                "{line} {site}"
+            );
         }
     }
 }

@@ -20,17 +20,26 @@ impl Middleware for ChargeCaller {
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
         let record = Record::of(request);
         let (route, identity) = (record.route(), record.identity());
-        let is_control =
-            route.classification.operation.class() == Class::Control && !matches!(route.target, Target::Own(_));
-        let priority = if is_control { Priority::Control } else { Priority::Ordinary };
-        let caller = identity.account.get_or_init(|| self.0.account_of(&identity.name)).clone();
+        let is_control = route.classification.operation.class() == Class::Control
+            && !matches!(route.target, Target::Own(_));
+        let priority = if is_control {
+            Priority::Control
+        } else {
+            Priority::Ordinary
+        };
+        let caller = identity
+            .account
+            .get_or_init(|| self.0.account_of(&identity.name))
+            .clone();
         let payer = self.0.request(caller, priority, memory_of(request))?;
         Record::of_mut(request).payer = Some(payer);
 
         let mut response = next.run(request).await?;
         if request.version() == Version::HTTP_2 {
             // One connection can leave a hundred responses unread. The server keeps each one's extensions until it is written.
-            response.extensions_mut().insert(Record::of(request).payer().clone());
+            response
+                .extensions_mut()
+                .insert(Record::of(request).payer().clone());
         }
         Ok(response)
     }

@@ -26,10 +26,22 @@ impl Middleware for Compress {
 
 fn compress(mut response: Response, record: &Record) -> Response {
     // The response to a mutating request stays whole, and a sign-in page may hold a secret beside a visitor's text.
-    let is_a_read = record.call.as_ref().map_or(record.is_for_the_fleet(), |call| call.operation.is_harmless());
+    let is_a_read = record
+        .call
+        .as_ref()
+        .map_or(record.is_for_the_fleet(), |call| {
+            call.operation.is_harmless()
+        });
     // Without the memory for an encoder, the response goes as it is.
-    let charge = || record.payer().charge(Resource::Memory, gzip::ENCODER_MEMORY).ok();
-    let Some(charge) = is_a_read.then(charge).flatten() else { return response };
+    let charge = || {
+        record
+            .payer()
+            .charge(Resource::Memory, gzip::ENCODER_MEMORY)
+            .ok()
+    };
+    let Some(charge) = is_a_read.then(charge).flatten() else {
+        return response;
+    };
     gzip::label(response.headers_mut());
     map_body(response, |body| gzip::stream(body).on_end(|_| drop(charge)))
 }
@@ -43,12 +55,19 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_read_that_asks_is_compressed() {
-        for (line, accepted, expected) in
-            [("GET /jobs", "gzip", true), ("GET /jobs", "br", false), ("POST /jobs", "gzip", false)]
-        {
-            let mut request = Setting::new(json!({})).request(line, &[("accept-encoding", accepted)]);
+        for (line, accepted, expected) in [
+            ("GET /jobs", "gzip", true),
+            ("GET /jobs", "br", false),
+            ("POST /jobs", "gzip", false),
+        ] {
+            let mut request =
+                Setting::new(json!({})).request(line, &[("accept-encoding", accepted)]);
             let response = through(Compress, &mut request).await.unwrap();
-            assert_eq!(response.headers().contains_key("content-encoding"), expected, "{line} {accepted}");
+            assert_eq!(
+                response.headers().contains_key("content-encoding"),
+                expected,
+                "{line} {accepted}"
+            );
         }
     }
 }

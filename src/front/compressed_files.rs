@@ -59,12 +59,22 @@ impl CompressedFiles {
     pub async fn compress(&self, plain: &Bytes) -> Option<Arc<File>> {
         let compress = async || {
             let (turn, plain) = (self.turn.clone().acquire_owned().await?, plain.clone());
-            let (compressed, _) = self.control.spawn_blocking(move || (gzip::thoroughly(&plain), turn)).await?;
+            let (compressed, _) = self
+                .control
+                .spawn_blocking(move || (gzip::thoroughly(&plain), turn))
+                .await?;
             let compressed = compressed.into_boxed_slice();
-            anyhow::Ok(self.payer.charge(Resource::Memory, compressed.len())?.attach_to(compressed))
+            anyhow::Ok(
+                self.payer
+                    .charge(Resource::Memory, compressed.len())?
+                    .attach_to(compressed),
+            )
         };
         let file = self.place_for(plain)?;
-        timeout(PATIENCE, file.compressed.get_or_try_init(compress)).await.ok()?.ok()?;
+        timeout(PATIENCE, file.compressed.get_or_try_init(compress))
+            .await
+            .ok()?
+            .ok()?;
         Some(file)
     }
 
@@ -79,11 +89,21 @@ impl CompressedFiles {
             files.retain(|_, file| *file.used.lock() > oldest);
         }
         // A copy, since those bytes are charged to the request.
-        let key = self.payer.charge(Resource::Memory, plain.len()).ok()?.attach_to(plain.to_vec());
+        let key = self
+            .payer
+            .charge(Resource::Memory, plain.len())
+            .ok()?
+            .attach_to(plain.to_vec());
         Some(
             files
                 .entry(key)
-                .or_insert(File { compressed: OnceCell::new(), used: Instant::now().into() }.into())
+                .or_insert(
+                    File {
+                        compressed: OnceCell::new(),
+                        used: Instant::now().into(),
+                    }
+                    .into(),
+                )
                 .clone(),
         )
     }
@@ -99,7 +119,14 @@ mod tests {
     async fn a_file_is_compressed_once_and_old_ones_make_room() {
         let budget = leak(Budget::new(Plan::new(64 << 20, 1024, 100)));
         let files = CompressedFiles::new(budget);
-        let compressed = async |n: u8| files.compress(&vec![n; 100_000].into()).await.unwrap().compressed().unwrap();
+        let compressed = async |n: u8| {
+            files
+                .compress(&vec![n; 100_000].into())
+                .await
+                .unwrap()
+                .compressed()
+                .unwrap()
+        };
         let first = compressed(0).await;
         assert_eq!(compressed(0).await.as_ptr(), first.as_ptr());
         for n in 1..40 {

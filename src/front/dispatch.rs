@@ -27,14 +27,31 @@ impl<U: Next<Failure>> Next for Dispatch<U> {
             return Box::pin(sign_in(self.gateway, route, request)).await;
         }
         let outcome = self.upstream.run(request).await;
-        let call = Record::of(request).call.as_ref().expect("`locate` comes earlier in the list");
+        let call = Record::of(request)
+            .call
+            .as_ref()
+            .expect("`locate` comes earlier in the list");
         let spec = &call.cluster.spec;
-        let response =
-            outcome.map_err(|failure| Rejection::of_failure(failure, &spec.name, call.operation.is_harmless()))?;
-        match spec.is_at_a_site().then(|| response.headers().get(REASON)).flatten() {
+        let response = outcome.map_err(|failure| {
+            Rejection::of_failure(failure, &spec.name, call.operation.is_harmless())
+        })?;
+        match spec
+            .is_at_a_site()
+            .then(|| response.headers().get(REASON))
+            .flatten()
+        {
             Some(reason) if response.status().as_u16() >= 400 => {
-                let text = response.body().as_full().and_then(|body| error_text(body)).unwrap_or_default();
-                Err(Rejection::of_site(spec.name.namespace().unwrap_or_default(), response.status(), reason, &text))
+                let text = response
+                    .body()
+                    .as_full()
+                    .and_then(|body| error_text(body))
+                    .unwrap_or_default();
+                Err(Rejection::of_site(
+                    spec.name.namespace().unwrap_or_default(),
+                    response.status(),
+                    reason,
+                    &text,
+                ))
             }
             _ => Ok(response),
         }
@@ -42,13 +59,27 @@ impl<U: Next<Failure>> Next for Dispatch<U> {
 }
 
 async fn own(gateway: &Gateway, route: OwnRoute, request: &Request) -> Result<Response, Rejection> {
-    let (record, base_path) =
-        (Record::of(request), base_path(request, gateway.snapshot.load().router.public_url.as_ref()));
-    route.respond(&gateway.fleet, record.identity(), record.payer(), &base_path, request.uri().query()).await
+    let (record, base_path) = (
+        Record::of(request),
+        base_path(request, gateway.snapshot.load().router.public_url.as_ref()),
+    );
+    route
+        .respond(
+            &gateway.fleet,
+            record.identity(),
+            record.payer(),
+            &base_path,
+            request.uri().query(),
+        )
+        .await
 }
 
 /// Sets `Record::cookies`.
-async fn sign_in(gateway: &'static Gateway, route: SignInRoute, request: &mut Request) -> Result<Response, Rejection> {
+async fn sign_in(
+    gateway: &'static Gateway,
+    route: SignInRoute,
+    request: &mut Request,
+) -> Result<Response, Rejection> {
     let (record, snapshot) = (Record::of(request).clone(), gateway.snapshot.load_full());
     let mut visit = Visit {
         cookies: Cookies::of(request, &snapshot.router),

@@ -15,7 +15,10 @@ impl Middleware for EnforceFreeze {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        if let Some(call) = Record::of(request).call.as_ref().filter(|call| call.cluster.spec.settings.frozen.is_some())
+        if let Some(call) = Record::of(request)
+            .call
+            .as_ref()
+            .filter(|call| call.cluster.spec.settings.frozen.is_some())
         {
             let call = call.clone();
             Box::pin(check(request, &call)).await?;
@@ -30,8 +33,20 @@ async fn check(request: &mut Request, call: &Call) -> Result<(), Rejection> {
         Operation::Savepoint => leaves_the_job_running(request).await?,
         operation => operation.class() != Class::Deploy,
     };
-    let Some(reason) = call.cluster.spec.settings.frozen.as_ref().filter(|_| !passes) else { return Ok(()) };
-    let (cluster, who) = (&call.cluster.spec.name, &Record::of(request).identity().name);
+    let Some(reason) = call
+        .cluster
+        .spec
+        .settings
+        .frozen
+        .as_ref()
+        .filter(|_| !passes)
+    else {
+        return Ok(());
+    };
+    let (cluster, who) = (
+        &call.cluster.spec.name,
+        &Record::of(request).identity().name,
+    );
     let text = format!(
         "cluster {cluster} is frozen: {reason}. Until the freeze is lifted, nobody, {who} included, can deploy, \
          cancel, stop or rescale; reads, savepoints and checkpoints still work"
@@ -49,12 +64,19 @@ mod tests {
     #[tokio::test]
     async fn a_savepoint_passes_only_if_it_surely_leaves_the_job_running() {
         let setting = Setting::new(json!({"defaults": {"frozen": "maintenance"}}));
-        for (body, expected) in
-            [("{}", "passed"), (r#"{"cancel-job":true}"#, "frozen"), (r#"{"cancel-job":"true"}"#, "frozen")]
-        {
-            let request = setting.request(&format!("POST /jobs/{}/savepoints", "ab".repeat(16)), &[]);
+        for (body, expected) in [
+            ("{}", "passed"),
+            (r#"{"cancel-job":true}"#, "frozen"),
+            (r#"{"cancel-job":"true"}"#, "frozen"),
+        ] {
+            let request =
+                setting.request(&format!("POST /jobs/{}/savepoints", "ab".repeat(16)), &[]);
             assert_eq!(
-                verdict(EnforceFreeze, request.map(|_| crate::body::Body::full(body))).await,
+                verdict(
+                    EnforceFreeze,
+                    request.map(|_| crate::body::Body::full(body))
+                )
+                .await,
                 expected,
                 "{body}"
             );

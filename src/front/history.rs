@@ -23,15 +23,22 @@ impl Middleware for GuardHistory {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let call = Record::of(request).call.as_ref().filter(|call| self.0.is_history_server(&call.cluster.spec.name));
+        let call = Record::of(request)
+            .call
+            .as_ref()
+            .filter(|call| self.0.is_history_server(&call.cluster.spec.name));
         let operation = call.map(|call| call.operation);
-        if operation.is_some_and(|operation| !operation.is_harmless() || request.method() != Method::GET) {
+        if operation
+            .is_some_and(|operation| !operation.is_harmless() || request.method() != Method::GET)
+        {
             return Err(READ_ONLY);
         }
         let mut response = next.run(request).await?;
         // It lets a browser keep even its list of jobs for five minutes.
         if operation.is_some_and(|operation| operation != Operation::UiFile) {
-            response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+            response
+                .headers_mut()
+                .insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
         }
         Ok(response)
     }

@@ -29,15 +29,25 @@ pub(super) struct Version<C = Bytes> {
 impl LastSent {
     pub fn get(&self, place: &Place) -> Option<Version> {
         let versions = self.0.lock();
-        let Version { modified, content_type, compressed } = versions.get(place)?;
+        let Version {
+            modified,
+            content_type,
+            compressed,
+        } = versions.get(place)?;
         let compressed = compressed.upgrade()?.compressed()?;
-        Some(Version { modified: modified.clone(), content_type: content_type.clone(), compressed })
+        Some(Version {
+            modified: modified.clone(),
+            content_type: content_type.clone(),
+            compressed,
+        })
     }
 
     pub fn insert(&self, place: Place, headers: &HeaderMap, file: &Arc<File>) {
         // Copies, since a header shares the buffer that it came in.
         let copy = |name| {
-            let value = headers.get(name).filter(|value| value.len() <= LONGEST_TEXT)?;
+            let value = headers
+                .get(name)
+                .filter(|value| value.len() <= LONGEST_TEXT)?;
             HeaderValue::from_bytes(value.as_bytes()).ok()
         };
         let (Some(modified), Some(content_type), ..=LONGEST_TEXT) =
@@ -49,6 +59,13 @@ impl LastSent {
         if versions.len() >= MOST_FILES {
             versions.clear();
         }
-        versions.insert(place, Version { modified, content_type, compressed: Arc::downgrade(file) });
+        versions.insert(
+            place,
+            Version {
+                modified,
+                content_type,
+                compressed: Arc::downgrade(file),
+            },
+        );
     }
 }

@@ -41,16 +41,32 @@ impl Middleware for Locate {
 fn attach_call(request: &mut Request, cluster: Arc<Cluster>) -> Result<(), Rejection> {
     let connection = extension::<Arc<Client>>(request).clone();
     let record = Record::of_mut(request);
-    let (route, caller) = (record.route(), Caller::Client { name: record.identity().name.clone(), connection });
+    let (route, caller) = (
+        record.route(),
+        Caller::Client {
+            name: record.identity().name.clone(),
+            connection,
+        },
+    );
     record.payer().bind(&cluster.backend.account)?;
-    let mut call = Call::new(cluster, &route.classification, route.prefix, caller, record.payer().clone());
+    let mut call = Call::new(
+        cluster,
+        &route.classification,
+        route.prefix,
+        caller,
+        record.payer().clone(),
+    );
     call.timings = record.is_timed.then(Box::default);
     let call = record.call.insert(call.into()).clone();
     request.extensions_mut().insert(call);
     Ok(())
 }
 
-async fn find(gateway: &Gateway, request: &mut Request, subject: Subject) -> Result<Arc<Cluster>, Rejection> {
+async fn find(
+    gateway: &Gateway,
+    request: &mut Request,
+    subject: Subject,
+) -> Result<Arc<Cluster>, Rejection> {
     let operation = Record::of(request).route().classification.operation;
     let care = match operation {
         _ if operation.is_harmless() => Care::None,
@@ -60,13 +76,20 @@ async fn find(gateway: &Gateway, request: &mut Request, subject: Subject) -> Res
     };
     let record = Record::of_mut(request);
     let (identity, needed) = (record.identity().clone(), record.route().needed_role());
-    let found = gateway.fleet.locate(subject, care, |name| identity.sees(name), record.payer());
+    let found = gateway
+        .fleet
+        .locate(subject, care, |name| identity.sees(name), record.payer());
     let name = found.await.map_err(|miss| not_found(subject, &miss))?;
     let snapshot = gateway.snapshot.load();
-    let cluster = snapshot.registry.get(name.as_str()).ok_or_else(|| unknown_cluster(name.as_str()))?;
+    let cluster = snapshot
+        .registry
+        .get(name.as_str())
+        .ok_or_else(|| unknown_cluster(name.as_str()))?;
     record.located = Some(cluster.clone());
     if identity.role_on(name.as_str()) < Some(needed) {
-        return Err(snapshot.auth.refusal(&identity, needed, Some(name.as_str())));
+        return Err(snapshot
+            .auth
+            .refusal(&identity, needed, Some(name.as_str())));
     }
     Ok(cluster.clone())
 }
@@ -89,7 +112,11 @@ fn unknown_cluster(name: &str) -> Rejection {
         true => format!("no cluster is named {name} at present"),
         false => "that is not a cluster's name".into(),
     };
-    Rejection::new(503, "unknown-cluster", cause + "; /clusters lists the known ones")
+    Rejection::new(
+        503,
+        "unknown-cluster",
+        cause + "; /clusters lists the known ones",
+    )
 }
 
 pub(super) fn not_found(subject: Subject, miss: &Miss) -> Rejection {
@@ -104,12 +131,16 @@ pub(super) fn not_found(subject: Subject, miss: &Miss) -> Rejection {
         Miss::Exhausted(resource) => (*resource).into(),
         Miss::Unsure(silent) => {
             let silent = list(silent, ClusterName::to_string);
-            let text = format!("the {noun} {id} may be on a cluster that does not respond: {silent}. Try again");
+            let text = format!(
+                "the {noun} {id} may be on a cluster that does not respond: {silent}. Try again"
+            );
             Rejection::new(503, "fleet-incomplete", text)
         }
         Miss::Ambiguous(owners) => {
             let urls = list(owners, |owner| format!("/clusters/{owner}/{noun}s/{id}"));
-            let text = format!("several clusters have the {noun} {id}, so nothing was sent; use one of {urls}");
+            let text = format!(
+                "several clusters have the {noun} {id}, so nothing was sent; use one of {urls}"
+            );
             Rejection::new(400, "ambiguous-id", text)
         }
     }

@@ -35,7 +35,12 @@ use crate::failure::Failure;
 use crate::layer::{Around, Next, Stack, erase, leak};
 
 pub fn stack(gateway: &'static Gateway, upstream: impl Next<Failure> + 'static) -> Stack {
-    let Gateway { snapshot, fleet, budget, .. } = gateway;
+    let Gateway {
+        snapshot,
+        fleet,
+        budget,
+        ..
+    } = gateway;
     let list = ServiceBuilder::new()
         .layer(Around(observe::Observe(gateway)))
         .layer(Around(request_id::RequestId))

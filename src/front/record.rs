@@ -60,8 +60,21 @@ pub enum Target {
 
 impl Record {
     pub fn new(address: IpAddr, log: Log, is_timed: bool) -> Self {
-        let (request_id, route, identity, has_session, cookies, payer, located, call) = Default::default();
-        Self { address, log, is_timed, request_id, route, identity, has_session, cookies, payer, located, call }
+        let (request_id, route, identity, has_session, cookies, payer, located, call) =
+            Default::default();
+        Self {
+            address,
+            log,
+            is_timed,
+            request_id,
+            route,
+            identity,
+            has_session,
+            cookies,
+            payer,
+            located,
+            call,
+        }
     }
 
     pub fn keep(&mut self, cookies: Cookies) {
@@ -75,23 +88,34 @@ impl Record {
     }
 
     pub fn of_mut(request: &mut Request) -> &mut Self {
-        request.extensions_mut().get_mut().expect("`observe` comes first in the list")
+        request
+            .extensions_mut()
+            .get_mut()
+            .expect("`observe` comes first in the list")
     }
 
     pub fn route(&self) -> &Route {
-        self.route.as_ref().expect("`route` comes earlier in the list")
+        self.route
+            .as_ref()
+            .expect("`route` comes earlier in the list")
     }
 
     pub fn identity(&self) -> &Arc<Identity> {
-        self.identity.as_ref().expect("`authenticate` comes earlier in the list")
+        self.identity
+            .as_ref()
+            .expect("`authenticate` comes earlier in the list")
     }
 
     pub fn payer(&self) -> &Arc<Payer> {
-        self.payer.as_ref().expect("`charge` comes earlier in the list")
+        self.payer
+            .as_ref()
+            .expect("`charge` comes earlier in the list")
     }
 
     pub fn is_for_the_fleet(&self) -> bool {
-        self.route.as_ref().is_some_and(|route| matches!(route.target, Target::Own(_)))
+        self.route
+            .as_ref()
+            .is_some_and(|route| matches!(route.target, Target::Own(_)))
     }
 
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
@@ -113,7 +137,9 @@ impl Route {
     /// The cluster that the Host names. An unknown Host must look like a hidden cluster's, so it names the empty one.
     pub fn origin(&self) -> Option<&str> {
         match &self.target {
-            Target::Cluster(cluster) if self.prefix == Prefix::OwnOrigin => Some(cluster.spec.name.as_str()),
+            Target::Cluster(cluster) if self.prefix == Prefix::OwnOrigin => {
+                Some(cluster.spec.name.as_str())
+            }
             Target::UnknownCluster(name) if self.prefix == Prefix::OwnOrigin => Some(name),
             Target::SignIn(_, cluster) => cluster.as_deref(),
             Target::UnknownHost => Some(""),

@@ -26,42 +26,71 @@ impl Middleware for RenderErrors {
         // PowerShell calls itself Mozilla too, and waits for a `Basic` challenge.
         let has_a_password_box = is_browser && request.headers().contains_key(ACCEPT_LANGUAGE);
         // The later layers rewrite the request for its cluster.
-        let page = (is_browser && opens_a_page(request.headers())).then(|| Box::new(head_of(request)));
-        let mut response = next.run(request).await.unwrap_or_else(|rejection| match page {
-            Some(mut asked) => {
-                asked.extensions_mut().clone_from(request.extensions());
-                for_a_person(&self.0.load(), &asked, rejection)
-            }
-            None => rejection.into_response(),
-        });
+        let page =
+            (is_browser && opens_a_page(request.headers())).then(|| Box::new(head_of(request)));
+        let mut response = next
+            .run(request)
+            .await
+            .unwrap_or_else(|rejection| match page {
+                Some(mut asked) => {
+                    asked.extensions_mut().clone_from(request.extensions());
+                    for_a_person(&self.0.load(), &asked, rejection)
+                }
+                None => rejection.into_response(),
+            });
         if let Some(cookies) = Record::of(request).cookies.as_ref() {
             cookies.apply_to(&mut response);
         }
         // `Basic` would open the browser's own password box, from which nobody can sign out.
         if has_a_password_box && response.status() == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         Ok(response)
     }
 }
 
-fn for_a_person(Snapshot { auth, router, .. }: &Snapshot, request: &Request, rejection: Rejection) -> Response {
+fn for_a_person(
+    Snapshot { auth, router, .. }: &Snapshot,
+    request: &Request,
+    rejection: Rejection,
+) -> Response {
     let record = Record::of(request);
     let is_on_a_cluster = record.route.as_ref().and_then(Route::origin).is_some();
     let home = Home::of(request, router, is_on_a_cluster);
-    let signing_in_helps =
-        matches!(rejection.reason.0, "login-required" | "session-ended") && auth.anonymous.can_sign_in;
+    let signing_in_helps = matches!(rejection.reason.0, "login-required" | "session-ended")
+        && auth.anonymous.can_sign_in;
     if signing_in_helps && request.method() == Method::GET {
-        let root = home.as_ref().filter(|_| !is_on_a_cluster).map_or("/", Home::link);
-        let to = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        let root = home
+            .as_ref()
+            .filter(|_| !is_on_a_cluster)
+            .map_or("/", Home::link);
+        let to = request
+            .uri()
+            .path_and_query()
+            .map_or("/", |target| target.as_str());
         if let Ok(mut response) = redirect(StatusCode::FOUND, &login_url(root, to)) {
             response.extensions_mut().insert(rejection.reason);
             return response;
         }
     }
     // With a session that cannot be checked, or on the way in, the page still says whose it is and how to end it.
-    let session = auth.open_session(&Cookies::of(request, router), record.route.as_ref().and_then(Route::origin));
-    let unchecked = session.filter(|_| rejection.status != 401).map(|session| auth.named(&session));
-    let identity = record.identity.as_ref().filter(|identity| !identity.is_anonymous()).or(unchecked.as_ref());
-    refusal_page(&rejection, identity.unwrap_or(&auth.anonymous), home.as_ref())
+    let session = auth.open_session(
+        &Cookies::of(request, router),
+        record.route.as_ref().and_then(Route::origin),
+    );
+    let unchecked = session
+        .filter(|_| rejection.status != 401)
+        .map(|session| auth.named(&session));
+    let identity = record
+        .identity
+        .as_ref()
+        .filter(|identity| !identity.is_anonymous())
+        .or(unchecked.as_ref());
+    refusal_page(
+        &rejection,
+        identity.unwrap_or(&auth.anonymous),
+        home.as_ref(),
+    )
 }

@@ -18,8 +18,17 @@ impl Middleware for RequestId {
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
         let log = Record::of(request).log;
         let id = log.request_ids.unwrap_or(log.access).then(|| {
-            let made = || format!("{:032x}", fastrand::u128(..)).try_into().expect("hex digits are a valid header");
-            let id = request.headers().get(REQUEST_ID).filter(|id| is_plain(id)).cloned().unwrap_or_else(made);
+            let made = || {
+                format!("{:032x}", fastrand::u128(..))
+                    .try_into()
+                    .expect("hex digits are a valid header")
+            };
+            let id = request
+                .headers()
+                .get(REQUEST_ID)
+                .filter(|id| is_plain(id))
+                .cloned()
+                .unwrap_or_else(made);
             request.headers_mut().insert(REQUEST_ID, id.clone());
             Record::of_mut(request).request_id.insert(id).clone()
         });
@@ -32,7 +41,11 @@ impl Middleware for RequestId {
 }
 
 fn is_plain(id: &HeaderValue) -> bool {
-    (1..=128).contains(&id.len()) && id.as_bytes().iter().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(b))
+    (1..=128).contains(&id.len())
+        && id
+            .as_bytes()
+            .iter()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(b))
 }
 
 #[cfg(test)]
@@ -49,7 +62,10 @@ mod tests {
             let mut request = setting.request("GET /overview", &[("x-request-id", given)]);
             let response = through(RequestId, &mut request).await.unwrap();
             let id = &response.headers()[REQUEST_ID];
-            assert_eq!((id == given, is_plain(id), &request.headers()[REQUEST_ID]), (is_kept, true, id));
+            assert_eq!(
+                (id == given, is_plain(id), &request.headers()[REQUEST_ID]),
+                (is_kept, true, id)
+            );
         }
     }
 }

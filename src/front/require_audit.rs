@@ -21,7 +21,10 @@ impl Middleware for RequireAudit {
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
         let record = Record::of(request);
-        let is_above_read = record.call.as_ref().is_some_and(|call| call.operation.class() > Class::Read);
+        let is_above_read = record
+            .call
+            .as_ref()
+            .is_some_and(|call| call.operation.class() > Class::Read);
         if is_above_read && record.log.audit && !telemetry::log_is_flowing().await {
             return Err(NO_AUDIT);
         }

@@ -34,7 +34,10 @@ fn route(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<Route, Rejec
     if !path.starts_with('/') || method == Method::CONNECT {
         return Err(ClientError::Malformed.into());
     }
-    let (headers, hosts) = (request.headers(), request.headers().get_all(HOST).iter().count());
+    let (headers, hosts) = (
+        request.headers(),
+        request.headers().get_all(HOST).iter().count(),
+    );
     if hosts > 1 || hosts == 0 && request.version() == Version::HTTP_11 {
         return Err(ClientError::BadHost.into());
     }
@@ -48,30 +51,50 @@ fn route(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<Route, Rejec
         return Err(ClientError::TransferCoding.into());
     }
     if has_been_forwarded(headers) {
-        let text = "the request came back to this gateway; point the cluster's URL at its JobManager";
+        let text =
+            "the request came back to this gateway; point the cluster's URL at its JobManager";
         return Err(Rejection::fixed(503, "loop", text));
     }
 
-    let Snapshot { router, registry, auth, .. } = &**snapshot.load();
-    let found = router.route(registry, authority_of(request), path, || is_browser(headers));
-    let prefix = if let Match::Cluster { prefix, .. } = found { prefix } else { Prefix::SharedOrigin(0) };
+    let Snapshot {
+        router,
+        registry,
+        auth,
+        ..
+    } = &**snapshot.load();
+    let found = router.route(registry, authority_of(request), path, || {
+        is_browser(headers)
+    });
+    let prefix = if let Match::Cluster { prefix, .. } = found {
+        prefix
+    } else {
+        Prefix::SharedOrigin(0)
+    };
     let classification = classify(method, &path[prefix.length()..]);
     // Flink has no such routes, so a cluster's origin can lend them to the gateway.
-    let sign_in = SignInRoute::of(path).filter(|_| found == Match::Fleet || auth.anonymous.can_sign_in);
+    let sign_in =
+        SignInRoute::of(path).filter(|_| found == Match::Fleet || auth.anonymous.can_sign_in);
     let target = match (found, sign_in) {
         (Match::Fleet, Some(route)) => Target::SignIn(route, None),
         (Match::Cluster { name, .. }, Some(route)) => Target::SignIn(route, Some(name.into())),
         (Match::UnknownHost, Some(route)) => Target::SignIn(route, Some("".into())),
-        (Match::Cluster { name, .. }, None) => {
-            registry.get(&name).cloned().map_or_else(|| Target::UnknownCluster(name.into()), Target::Cluster)
-        }
+        (Match::Cluster { name, .. }, None) => registry
+            .get(&name)
+            .cloned()
+            .map_or_else(|| Target::UnknownCluster(name.into()), Target::Cluster),
         (Match::UnknownHost, None) => Target::UnknownHost,
         (Match::Fleet, None) => {
-            let by_id = classification.subject.map_or(Target::NoClusterNamed, Target::ById);
+            let by_id = classification
+                .subject
+                .map_or(Target::NoClusterNamed, Target::ById);
             OwnRoute::of(method, path).map_or(by_id, Target::Own)
         }
     };
-    Ok(Route { target, prefix, classification })
+    Ok(Route {
+        target,
+        prefix,
+        classification,
+    })
 }
 
 #[cfg(test)]
@@ -84,9 +107,25 @@ mod tests {
     #[tokio::test]
     async fn a_request_that_could_be_read_in_two_ways_is_refused() {
         let (setting, host) = (Setting::new(json!({})), ("host", "localhost"));
-        let verdict = |headers| verdict(FindRoute(setting.snapshot), setting.request("GET /overview", headers));
-        let (one, two, coded) = ([host], [host, host], [host, ("transfer-encoding", "gzip, chunked")]);
+        let verdict = |headers| {
+            verdict(
+                FindRoute(setting.snapshot),
+                setting.request("GET /overview", headers),
+            )
+        };
+        let (one, two, coded) = (
+            [host],
+            [host, host],
+            [host, ("transfer-encoding", "gzip, chunked")],
+        );
         assert_eq!(verdict(&one).await, "passed");
-        assert_eq!([verdict(&[]).await, verdict(&two).await, verdict(&coded).await], ["bad-request"; 3]);
+        assert_eq!(
+            [
+                verdict(&[]).await,
+                verdict(&two).await,
+                verdict(&coded).await
+            ],
+            ["bad-request"; 3]
+        );
     }
 }

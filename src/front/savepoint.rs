@@ -21,10 +21,18 @@ pub(super) async fn leaves_the_job_running(request: &mut Request) -> Result<bool
     }
     if request.body().as_full().is_none() {
         // A payer of its own, since the request's may not hold a charge before it has its cluster.
-        let (payer, body) = (Record::of(request).payer().unbound(), std::mem::take(request.body_mut()));
+        let (payer, body) = (
+            Record::of(request).payer().unbound(),
+            std::mem::take(request.body_mut()),
+        );
         let body = Box::pin(timeout(BODY_TIMEOUT, body.buffer(LARGEST_BODY, &payer))).await;
         *request.body_mut() = body.ok().and_then(Result::ok).ok_or(ClientError::TooSlow)?;
     }
-    let is_plain = |json: &[u8]| serde_json::from_slice(json).is_ok_and(|body: Savepoint| body.cancels != Some(true));
-    Ok(request.body().as_full().is_some_and(|json| json.is_empty() || is_plain(json)))
+    let is_plain = |json: &[u8]| {
+        serde_json::from_slice(json).is_ok_and(|body: Savepoint| body.cancels != Some(true))
+    };
+    Ok(request
+        .body()
+        .as_full()
+        .is_some_and(|json| json.is_empty() || is_plain(json)))
 }

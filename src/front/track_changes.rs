@@ -13,11 +13,15 @@ impl Middleware for TrackChanges {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let change = Record::of(request).call.as_ref().filter(|call| Fleet::is_changed_by(call.operation));
+        let change = Record::of(request)
+            .call
+            .as_ref()
+            .filter(|call| Fleet::is_changed_by(call.operation));
         let _on_end = change.map(|call| {
             scopeguard::guard(call.clone(), |call| {
                 if call.is_sent() {
-                    self.0.note_change(call.cluster.spec.listed_as(), call.operation);
+                    self.0
+                        .note_change(call.cluster.spec.listed_as(), call.operation);
                 }
             })
         });

@@ -43,23 +43,42 @@ fn bar_for(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Option<String> {
         call.operation == Operation::UiFile
             && record.identity().can_sign_in
             && request.method() == Method::GET
-            && matches!(&request.uri().path()[call.prefix.length()..], "/" | "/index.html")
+            && matches!(
+                &request.uri().path()[call.prefix.length()..],
+                "/" | "/index.html"
+            )
             && opens_a_page(request.headers())
     })?;
     let is_own_origin = call.prefix == Prefix::OwnOrigin;
     let home = Home::of(request, &snapshot.load().router, is_own_origin);
-    Some(ui_bar(record.identity(), if is_own_origin { "/" } else { "../../" }, home.as_ref()))
+    Some(ui_bar(
+        record.identity(),
+        if is_own_origin { "/" } else { "../../" },
+        home.as_ref(),
+    ))
 }
 
 async fn append(bar: String, response: Response, call: &Call) -> Result<Response, Rejection> {
-    let is_small = response.body().size_hint().exact().is_some_and(|size| size <= LARGEST_PAGE as u64);
-    if response.status() != StatusCode::OK || !is_small || response.headers().contains_key(CONTENT_ENCODING) {
+    let is_small = response
+        .body()
+        .size_hint()
+        .exact()
+        .is_some_and(|size| size <= LARGEST_PAGE as u64);
+    if response.status() != StatusCode::OK
+        || !is_small
+        || response.headers().contains_key(CONTENT_ENCODING)
+    {
         return Ok(response);
     }
     let response = buffered(response, LARGEST_PAGE, &call.payer).await;
-    let mut response = response.map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
+    let mut response = response
+        .map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
     // From a cache it would name the last user, and open without a session.
     response.headers_mut().remove(LAST_MODIFIED);
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    Ok(map_body(response, |body| Body::stream(body.as_full().cloned().unwrap_or_default(), Body::full(bar))))
+    response
+        .headers_mut()
+        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(map_body(response, |body| {
+        Body::stream(body.as_full().cloned().unwrap_or_default(), Body::full(bar))
+    }))
 }

@@ -30,7 +30,12 @@ impl Middleware for UiFiles {
     type Error = Rejection;
 
     async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        match Record::of(request).call.as_ref().filter(|call| call.operation == Operation::UiFile).cloned() {
+        match Record::of(request)
+            .call
+            .as_ref()
+            .filter(|call| call.operation == Operation::UiFile)
+            .cloned()
+        {
             None => next.run(request).await,
             Some(call) => Box::pin(self.serve(&call, request, next)).await,
         }
@@ -40,15 +45,32 @@ impl Middleware for UiFiles {
 impl UiFiles {
     /// Call this on the control thread.
     pub fn new(budget: &'static Budget) -> Self {
-        Self { files: leak(CompressedFiles::new(budget)), last_sent: leak(LastSent::default()) }
+        Self {
+            files: leak(CompressedFiles::new(budget)),
+            last_sent: leak(LastSent::default()),
+        }
     }
 
-    async fn serve(&self, call: &Call, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let (is_accepted, is_hashed) = (gzip::is_accepted(request.headers()), has_a_hash(request.uri().path()));
+    async fn serve(
+        &self,
+        call: &Call,
+        request: &mut Request,
+        next: &impl Next,
+    ) -> Result<Response, Rejection> {
+        let (is_accepted, is_hashed) = (
+            gzip::is_accepted(request.headers()),
+            has_a_hash(request.uri().path()),
+        );
         // Another version of such a file has another name, so a date's coarse second cannot hide an upgrade.
-        let place = (is_accepted && is_hashed).then(|| place_of(call, request)).flatten();
+        let place = (is_accepted && is_hashed)
+            .then(|| place_of(call, request))
+            .flatten();
         let known = place.as_ref().and_then(|place| self.last_sent.get(place));
-        request.headers_mut().extend(known.as_ref().map(|known| (IF_MODIFIED_SINCE, known.modified.clone())));
+        request.headers_mut().extend(
+            known
+                .as_ref()
+                .map(|known| (IF_MODIFIED_SINCE, known.modified.clone())),
+        );
 
         let mut response = next.run(request).await?;
         match known.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
@@ -64,19 +86,32 @@ impl UiFiles {
     }
 
     /// Whatever is left as it is here, the layer `compress` takes on at its faster level.
-    async fn compress(&self, response: Response, call: &Call, place: Option<Place>) -> Result<Response, Rejection> {
+    async fn compress(
+        &self,
+        response: Response,
+        call: &Call,
+        place: Option<Place>,
+    ) -> Result<Response, Rejection> {
         // A page is yet to get its bar.
         let is_a_page = is_html(&response);
-        let size = response.body().size_hint().exact().map_or(usize::MAX, |size| size as usize);
+        let size = response
+            .body()
+            .size_hint()
+            .exact()
+            .map_or(usize::MAX, |size| size as usize);
         if is_a_page
             || size > LARGEST_FILE
             || !gzip::is_worthwhile(&response)
-            || call.payer.charge_if_plenty(Resource::Memory, size).is_none()
+            || call
+                .payer
+                .charge_if_plenty(Resource::Memory, size)
+                .is_none()
         {
             return Ok(response);
         }
         let response = buffered(response, LARGEST_FILE, &call.payer).await;
-        let mut response = response.map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
+        let mut response = response
+            .map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
         if let Some(plain) = response.body().as_full().cloned()
             && let Some(file) = self.files.compress(&plain).await
             && let Some(compressed) = file.compressed()
@@ -105,10 +140,19 @@ fn place_of(call: &Call, request: &Request) -> Option<Place> {
         .then(|| (call.cluster.spec.name.clone(), target.into()))
 }
 
-fn fill_in(not_modified: &mut Response, Version { modified, content_type, compressed }: Version) {
+fn fill_in(
+    not_modified: &mut Response,
+    Version {
+        modified,
+        content_type,
+        compressed,
+    }: Version,
+) {
     *not_modified.status_mut() = StatusCode::OK;
     not_modified.headers_mut().insert(LAST_MODIFIED, modified);
-    not_modified.headers_mut().insert(CONTENT_TYPE, content_type);
+    not_modified
+        .headers_mut()
+        .insert(CONTENT_TYPE, content_type);
     gzip::label(not_modified.headers_mut());
     *not_modified.body_mut() = Body::full(compressed);
 }

@@ -45,16 +45,22 @@ impl Framing {
                 }
                 // `httparse` would take a line with no digit for the last chunk.
                 Self::ChunkSize if !buffer[0].is_ascii_hexdigit() => return Err(Malformed),
-                Self::ChunkSize => match httparse::parse_chunk_size(buffer).map_err(|_| Malformed)? {
-                    // It would also skip a bare line end in an extension, where others see the end of the line.
-                    Status::Complete((used, _)) if buffer[..used - 1].contains(&b'\n') => return Err(Malformed),
-                    Status::Complete((used, 0)) => (used, Self::Trailers),
-                    Status::Complete((used, size)) => (used, Self::Chunk(size)),
-                    Status::Partial => return partial(buffer),
-                },
+                Self::ChunkSize => {
+                    match httparse::parse_chunk_size(buffer).map_err(|_| Malformed)? {
+                        // It would also skip a bare line end in an extension, where others see the end of the line.
+                        Status::Complete((used, _)) if buffer[..used - 1].contains(&b'\n') => {
+                            return Err(Malformed);
+                        }
+                        Status::Complete((used, 0)) => (used, Self::Trailers),
+                        Status::Complete((used, size)) => (used, Self::Chunk(size)),
+                        Status::Partial => return partial(buffer),
+                    }
+                }
                 // Trailers carry nothing that a Flink client reads.
                 Self::Trailers => {
-                    match httparse::parse_headers(buffer, &mut [httparse::EMPTY_HEADER; 32]).map_err(|_| Malformed)? {
+                    match httparse::parse_headers(buffer, &mut [httparse::EMPTY_HEADER; 32])
+                        .map_err(|_| Malformed)?
+                    {
                         Status::Complete((used, _)) => (used, Self::Length(0)),
                         Status::Partial => return partial(buffer),
                     }
@@ -67,5 +73,9 @@ impl Framing {
 }
 
 fn partial(buffer: &[u8]) -> Result<Step, Malformed> {
-    if buffer.len() < LONGEST_LINES { Ok(Step::NeedsMore) } else { Err(Malformed) }
+    if buffer.len() < LONGEST_LINES {
+        Ok(Step::NeedsMore)
+    } else {
+        Err(Malformed)
+    }
 }

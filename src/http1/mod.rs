@@ -36,5 +36,7 @@ pub fn is_for_one_hop(name: &HeaderName) -> bool {
 
 /// Whether the value of a header such as `connection` lists this word.
 pub fn lists(value: &[u8], word: &str) -> bool {
-    value.split(|&b| b == b',').any(|item| item.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+    value
+        .split(|&b| b == b',')
+        .any(|item| item.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
 }

@@ -30,13 +30,21 @@ impl ResponseHead {
     ) -> Result<Option<Self>, Malformed> {
         let mut fields = [const { MaybeUninit::uninit() }; MOST_HEADERS];
         let mut parsed = httparse::Response::new(&mut []);
-        let size = match ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, bytes, &mut fields) {
+        let size = match ParserConfig::default().parse_response_with_uninit_headers(
+            &mut parsed,
+            bytes,
+            &mut fields,
+        ) {
             Ok(Status::Complete(size)) => size,
             Ok(Status::Partial) if bytes.len() < LARGEST_HEAD => return Ok(None),
             _ => return Err(Malformed),
         };
-        let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(Malformed)?;
-        let has_no_body = to_head || status.is_informational() || matches!(status.as_u16(), 204 | 304);
+        let status = parsed
+            .code
+            .and_then(|code| StatusCode::from_u16(code).ok())
+            .ok_or(Malformed)?;
+        let has_no_body =
+            to_head || status.is_informational() || matches!(status.as_u16(), 204 | 304);
 
         // With room for those that the gateway adds.
         let mut headers = HeaderMap::with_capacity(parsed.headers.len() + 1);
@@ -61,21 +69,34 @@ impl ResponseHead {
                     return Err(Malformed);
                 }
             } else if name == CONNECTION {
-                connection = connection.filter(|earlier| lists(earlier, "close")).or(Some(field.value));
+                connection = connection
+                    .filter(|earlier| lists(earlier, "close"))
+                    .or(Some(field.value));
             } else if !is_for_one_hop(&name) && wanted(&name) {
-                headers
-                    .append(name, HeaderValue::from_maybe_shared(bytes.slice_ref(field.value)).map_err(|_| Malformed)?);
+                headers.append(
+                    name,
+                    HeaderValue::from_maybe_shared(bytes.slice_ref(field.value))
+                        .map_err(|_| Malformed)?,
+                );
             }
         }
         let is_keep_alive = match connection {
             Some(b"keep-alive") => true,
             Some(value) => {
-                let named: Vec<_> = headers.keys().filter(|name| lists(value, name.as_str())).cloned().collect();
+                let named: Vec<_> = headers
+                    .keys()
+                    .filter(|name| lists(value, name.as_str()))
+                    .cloned()
+                    .collect();
                 named.iter().for_each(|name| drop(headers.remove(name)));
                 !lists(value, "close") && (parsed.version == Some(1) || lists(value, "keep-alive"))
             }
             // Flink closes after some errors and 304s, and says so only by leaving out `connection: keep-alive`.
-            None => parsed.version == Some(1) && status.as_u16() < 400 && status != StatusCode::NOT_MODIFIED,
+            None => {
+                parsed.version == Some(1)
+                    && status.as_u16() < 400
+                    && status != StatusCode::NOT_MODIFIED
+            }
         };
         let framing = match length {
             _ if has_no_body => Framing::Length(0),
@@ -86,8 +107,14 @@ impl ResponseHead {
         if let (true, Some(length)) = (to_head, length) {
             headers.insert(CONTENT_LENGTH, length.into());
         }
-        let is_keep_alive = is_keep_alive && framing != Framing::UntilClose && !(chunked && length.is_some());
+        let is_keep_alive =
+            is_keep_alive && framing != Framing::UntilClose && !(chunked && length.is_some());
         bytes::Buf::advance(bytes, size);
-        Ok(Some(Self { status, headers, framing, is_keep_alive }))
+        Ok(Some(Self {
+            status,
+            headers,
+            framing,
+            is_keep_alive,
+        }))
     }
 }

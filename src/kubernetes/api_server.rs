@@ -54,16 +54,24 @@ impl Connected {
         let auth = config.auth_layer()?;
         // A plugin that gives a token need not be asked for a certificate too.
         config.auth_info.exec.take_if(|_| auth.is_some());
-        let reflect =
-            async |request: Request<Empty<Bytes>>| Ok::<_, BoxError>(Response::new(request.into_parts().0.headers));
+        let reflect = async |request: Request<Empty<Bytes>>| {
+            Ok::<_, BoxError>(Response::new(request.into_parts().0.headers))
+        };
         let sign = ServiceBuilder::new()
             .map_response(Response::into_body)
             .option_layer(auth)
             .layer(config.extra_headers_layer()?)
             .service_fn(reflect);
         let connector = proxy::connector(&config)?;
-        let http = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone());
-        Ok(Self { connector, http, sign: BoxCloneSyncService::new(sign), signed: None.into() })
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(connector.clone());
+        Ok(Self {
+            connector,
+            http,
+            sign: BoxCloneSyncService::new(sign),
+            signed: None.into(),
+        })
     }
 }
 
@@ -75,11 +83,20 @@ impl ApiServer {
     }
 
     async fn new() -> Result<Self> {
-        let missing = "no way to reach Kubernetes; run in a pod with a ServiceAccount, or set KUBECONFIG";
+        let missing =
+            "no way to reach Kubernetes; run in a pod with a ServiceAccount, or set KUBECONFIG";
         let config = Config::infer().await.context(missing)?;
         let (url, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
-        let access = spawn_blocking(|| Connected::new(config)).await?.context("the kubeconfig cannot be used")?;
-        Ok(Self { url, namespace, access: Arc::new(access).into(), renewed: None.into(), control: Handle::current() })
+        let access = spawn_blocking(|| Connected::new(config))
+            .await?
+            .context("the kubeconfig cannot be used")?;
+        Ok(Self {
+            url,
+            namespace,
+            access: Arc::new(access).into(),
+            renewed: None.into(),
+            control: Handle::current(),
+        })
     }
 
     pub fn client(&'static self) -> Client {
@@ -92,7 +109,10 @@ impl ApiServer {
             }
             Ok::<_, BoxError>(response)
         };
-        Client::new(BaseUriLayer::new(self.url.clone()).layer(service_fn(send)), &self.namespace)
+        Client::new(
+            BaseUriLayer::new(self.url.clone()).layer(service_fn(send)),
+            &self.namespace,
+        )
     }
 
     /// The headers that say who is calling.
@@ -104,13 +124,21 @@ impl ApiServer {
             return Ok(headers.clone());
         }
         let signing = access.sign.clone().oneshot(Request::default());
-        let headers = self.on_the_control_thread(signing).await.inspect_err(|_| self.renew())?;
+        let headers = self
+            .on_the_control_thread(signing)
+            .await
+            .inspect_err(|_| self.renew())?;
         Ok(signed.insert((Instant::now(), headers)).1.clone())
     }
 
     /// A connection for HTTP/1.1, past any proxy and with its TLS handshake done.
     pub async fn connect(&self) -> Result<Box<dyn Stream>, BoxError> {
-        let connecting = self.access.load().connector.clone().oneshot(self.url.clone());
+        let connecting = self
+            .access
+            .load()
+            .connector
+            .clone()
+            .oneshot(self.url.clone());
         Ok(self.on_the_control_thread(connecting).await?.into_inner())
     }
 
@@ -135,12 +163,16 @@ impl ApiServer {
                 config.cluster_url == self.url,
                 "its context is now another cluster's; switch back, or restart"
             );
-            self.access.store(spawn_blocking(|| Connected::new(config)).await??.into());
+            self.access
+                .store(spawn_blocking(|| Connected::new(config)).await??.into());
             Ok(())
         };
         self.control.spawn(async {
             if let Err(error) = renewing.await {
-                warn!(error = format!("{error:#}"), "the kubeconfig gives no new credentials");
+                warn!(
+                    error = format!("{error:#}"),
+                    "the kubeconfig gives no new credentials"
+                );
             }
         });
     }

@@ -33,7 +33,12 @@ pub(super) type Dialer = BoxCloneSyncService<Uri, TokioIo<Box<dyn Stream>>, BoxE
 
 pub(super) fn connector(config: &Config) -> Result<Dialer> {
     let proxy = match &config.proxy_url {
-        Some(url) => choose(url, &config.cluster_url, &variable("HTTPS_PROXY"), &variable("NO_PROXY"))?,
+        Some(url) => choose(
+            url,
+            &config.cluster_url,
+            &variable("HTTPS_PROXY"),
+            &variable("NO_PROXY"),
+        )?,
         None => None,
     };
     let mut tcp = HttpConnector::new();
@@ -42,18 +47,28 @@ pub(super) fn connector(config: &Config) -> Result<Dialer> {
     tcp.set_connect_timeout(config.connect_timeout);
     // A laptop that has slept must notice that its watches are gone.
     tcp.set_keepalive(Some(Duration::from_secs(30)));
-    let Some(proxy) = proxy else { return with_tls(tcp, config) };
+    let Some(proxy) = proxy else {
+        return with_tls(tcp, config);
+    };
     match proxy.uri().scheme_str() {
         Some("http") => with_tls(tunnel(&proxy, tcp), config),
         Some("https") => {
             let mut for_proxy = config.clone();
             for_proxy.tls_server_name = None;
-            with_tls(tunnel(&proxy, for_proxy.rustls_https_connector_with_connector(tcp)?), config)
+            with_tls(
+                tunnel(
+                    &proxy,
+                    for_proxy.rustls_https_connector_with_connector(tcp)?,
+                ),
+                config,
+            )
         }
         Some("socks5" | "socks5h") => {
             let socks = SocksV5::new(proxy.uri().clone(), tcp);
             match proxy.raw_auth() {
-                Some((user, password)) => with_tls(socks.with_auth(user.into(), password.into()), config),
+                Some((user, password)) => {
+                    with_tls(socks.with_auth(user.into(), password.into()), config)
+                }
                 None => with_tls(socks, config),
             }
         }
@@ -62,28 +77,44 @@ pub(super) fn connector(config: &Config) -> Result<Dialer> {
 }
 
 // No message repeats the URL, which may hold a password.
-const UNSUPPORTED: &str = "the proxy in HTTPS_PROXY or proxy-url needs an http://, https:// or socks5:// URL";
+const UNSUPPORTED: &str =
+    "the proxy in HTTPS_PROXY or proxy-url needs an http://, https:// or socks5:// URL";
 
 fn variable(name: &str) -> String {
-    let values = [name.to_owned(), name.to_lowercase()].into_iter().filter_map(|name| env::var(name).ok());
-    values.into_iter().find(|value| !value.is_empty()).unwrap_or_default()
+    let values = [name.to_owned(), name.to_lowercase()]
+        .into_iter()
+        .filter_map(|name| env::var(name).ok());
+    values
+        .into_iter()
+        .find(|value| !value.is_empty())
+        .unwrap_or_default()
 }
 
 /// kube gives `url` from the kubeconfig's `proxy-url`, which has no exceptions, or else from `HTTPS_PROXY`.
 fn choose(url: &Uri, server: &Uri, https_proxy: &str, no_proxy: &str) -> Result<Option<Intercept>> {
-    let matcher = if https_proxy.parse::<Uri>().is_ok_and(|from_variable| from_variable == *url) {
+    let matcher = if https_proxy
+        .parse::<Uri>()
+        .is_ok_and(|from_variable| from_variable == *url)
+    {
         // The matcher knows neither `host:port` nor `*.domain`.
         let port = format!(":{}", server.port_u16().unwrap_or(443));
         let listed = no_proxy.split(',').map(str::trim).map(|entry| {
-            let entry = entry.strip_suffix(&port).unwrap_or(entry).trim_matches(['[', ']']);
+            let entry = entry
+                .strip_suffix(&port)
+                .unwrap_or(entry)
+                .trim_matches(['[', ']']);
             entry.strip_prefix("*.").unwrap_or(entry)
         });
         let exceptions: Vec<_> = listed.chain(["localhost", "127.0.0.0/8", "::1"]).collect();
-        Matcher::builder().https(https_proxy).no(exceptions.join(","))
+        Matcher::builder()
+            .https(https_proxy)
+            .no(exceptions.join(","))
     } else {
         Matcher::builder().all(url.to_string())
     };
-    let Ok(matcher) = matcher.build_strict() else { bail!(UNSUPPORTED) };
+    let Ok(matcher) = matcher.build_strict() else {
+        bail!(UNSUPPORTED)
+    };
     Ok(matcher.intercept(server))
 }
 
@@ -93,7 +124,9 @@ pub fn from_environment(server: &Uri) -> Result<Option<Intercept>> {
     if https_proxy.is_empty() {
         return Ok(None);
     }
-    let Ok(url) = https_proxy.parse() else { bail!(UNSUPPORTED) };
+    let Ok(url) = https_proxy.parse() else {
+        bail!(UNSUPPORTED)
+    };
     choose(&url, server, &https_proxy, &variable("NO_PROXY"))
 }
 
@@ -113,7 +146,11 @@ where
     C::Error: Into<BoxError>,
 {
     let boxed = |stream| TokioIo::new(Box::new(TokioIo::new(stream)) as Box<dyn Stream>);
-    Ok(BoxCloneSyncService::new(config.rustls_https_connector_with_connector(connector)?.map_response(boxed)))
+    Ok(BoxCloneSyncService::new(
+        config
+            .rustls_https_connector_with_connector(connector)?
+            .map_response(boxed),
+    ))
 }
 
 #[cfg(test)]
@@ -123,13 +160,27 @@ mod tests {
     const PROXY: &str = "proxy.test:3128";
 
     fn is_proxied(server: &str, https_proxy: &str, no_proxy: &str) -> bool {
-        choose(&PROXY.parse().unwrap(), &server.parse().unwrap(), https_proxy, no_proxy).unwrap().is_some()
+        choose(
+            &PROXY.parse().unwrap(),
+            &server.parse().unwrap(),
+            https_proxy,
+            no_proxy,
+        )
+        .unwrap()
+        .is_some()
     }
 
     #[test]
     fn no_proxy_is_read_as_kubectl_reads_it() {
         let named = "https://api.corp.test:6443";
-        for no_proxy in ["*", "api.corp.test", "CORP.test", ".corp.test", "*.corp.test", ",a, corp.test:6443,"] {
+        for no_proxy in [
+            "*",
+            "api.corp.test",
+            "CORP.test",
+            ".corp.test",
+            "*.corp.test",
+            ",a, corp.test:6443,",
+        ] {
             assert!(!is_proxied(named, PROXY, no_proxy), "{no_proxy}");
         }
         for no_proxy in ["", ",", "orp.test", "api.corp.test:443", "10.0.0.0/8"] {

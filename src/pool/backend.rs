@@ -42,8 +42,15 @@ impl Backend {
     }
 
     /// Connects to `only`, or else to the first replica that takes a connection.
-    pub async fn connect(&self, only: Option<Arc<Replica>>, limit: Duration) -> Result<Box<Connection>, NotSent> {
-        let replicas = only.map_or_else(|| self.pool.replicas(|replicas| replicas.in_order()), |only| vec![only]);
+    pub async fn connect(
+        &self,
+        only: Option<Arc<Replica>>,
+        limit: Duration,
+    ) -> Result<Box<Connection>, NotSent> {
+        let replicas = only.map_or_else(
+            || self.pool.replicas(|replicas| replicas.in_order()),
+            |only| vec![only],
+        );
         let connection = dial(replicas, limit, self.names.why_none()).await?;
         self.connects.fetch_add(1, Relaxed);
         Ok(connection)

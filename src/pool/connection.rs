@@ -64,7 +64,11 @@ impl Connection {
         }
         self.timer = Timer::default();
         if let Some(socket) = self.socket() {
-            socket.0 = socket.0.take().map(|stream| TcpStream::from_std(stream.into_std()?)).transpose()?;
+            socket.0 = socket
+                .0
+                .take()
+                .map(|stream| TcpStream::from_std(stream.into_std()?))
+                .transpose()?;
         }
         Ok(())
     }
@@ -89,7 +93,10 @@ impl Connection {
     /// False once the cluster has closed it or sent something unasked. The event loop usually knows without a system call.
     pub fn is_quiet(&mut self) -> bool {
         Pin::new(&mut self.transport)
-            .poll_read(&mut Context::from_waker(Waker::noop()), &mut ReadBuf::new(&mut [0]))
+            .poll_read(
+                &mut Context::from_waker(Waker::noop()),
+                &mut ReadBuf::new(&mut [0]),
+            )
             .is_pending()
     }
 
@@ -107,18 +114,29 @@ pub struct MovableSocket(pub(super) Option<TcpStream>);
 
 impl MovableSocket {
     fn stream(&mut self) -> io::Result<Pin<&mut TcpStream>> {
-        self.0.as_mut().map(Pin::new).ok_or_else(|| io::ErrorKind::NotConnected.into())
+        self.0
+            .as_mut()
+            .map(Pin::new)
+            .ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
 }
 
 impl AsyncRead for MovableSocket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         self.stream()?.poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for MovableSocket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.stream()?.poll_write(cx, buf)
     }
 

@@ -21,8 +21,16 @@ pub(super) async fn dial(
 ) -> Result<Box<Connection>, NotSent> {
     let mut first_cause = None;
     for replica in replicas {
-        let timed_out = || Err(explain_connect(&io::ErrorKind::TimedOut.into(), &replica.origin.via));
-        match tokio::time::timeout(limit, connect(&replica)).await.unwrap_or_else(|_| timed_out()) {
+        let timed_out = || {
+            Err(explain_connect(
+                &io::ErrorKind::TimedOut.into(),
+                &replica.origin.via,
+            ))
+        };
+        match tokio::time::timeout(limit, connect(&replica))
+            .await
+            .unwrap_or_else(|_| timed_out())
+        {
             Ok(connection) => return Ok(connection),
             Err(cause) => {
                 replica.set_down(true);
@@ -36,13 +44,21 @@ pub(super) async fn dial(
 async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str> {
     let explain = |error: io::Error| explain_connect(&error, &replica.origin.via);
     if let Via::ApiServer(server, _) = replica.origin.via {
-        let stream = server.connect().await.map_err(|error| explain(io::Error::other(error)))?;
-        return Ok(Connection::over(Either::Right(Either::Right(stream)), replica.clone()));
+        let stream = server
+            .connect()
+            .await
+            .map_err(|error| explain(io::Error::other(error)))?;
+        return Ok(Connection::over(
+            Either::Right(Either::Right(stream)),
+            replica.clone(),
+        ));
     }
     let stream = TcpStream::connect(replica.address).await.map_err(explain)?;
     // Or the kernel would hold megabytes of an upload to a cluster that hangs, against our memory limit.
     #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&stream).set_tcp_notsent_lowat(256 * 1024).map_err(explain)?;
+    socket2::SockRef::from(&stream)
+        .set_tcp_notsent_lowat(256 * 1024)
+        .map_err(explain)?;
     stream.set_nodelay(true).map_err(explain)?;
     let socket = MovableSocket(Some(stream));
     let transport = match &replica.origin.tls {
@@ -50,7 +66,8 @@ async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str
         Some((tls, name)) => {
             let closed = "it closed the connection during the TLS handshake; check its scheme, or if it wants a client certificate, set tls.keystore";
             let stream = Box::pin(tls.connector().connect(name.clone(), socket)).await;
-            let stream = stream.map_err(|error| tls::explain_cluster_failure(&error).unwrap_or(closed))?;
+            let stream =
+                stream.map_err(|error| tls::explain_cluster_failure(&error).unwrap_or(closed))?;
             Either::Right(Either::Left(Box::new(stream)))
         }
     };
@@ -63,7 +80,9 @@ fn explain_connect(error: &io::Error, via: &Via) -> &'static str {
         _ if matches!(error.raw_os_error(), Some(EMFILE | ENFILE)) => {
             "the gateway is out of file descriptors; raise its limit"
         }
-        (_, Via::ApiServer(..)) => "the Kubernetes API server cannot be reached; check that kubectl works",
+        (_, Via::ApiServer(..)) => {
+            "the Kubernetes API server cannot be reached; check that kubectl works"
+        }
         (_, Via::Site(_)) => "the site's gateway cannot be reached; check its url and the network",
         (ConnectionRefused, Via::PodNetwork) => {
             "connection refused; check its JobManager, or from outside the pod network add --kubernetes-dial api-server"
@@ -71,8 +90,12 @@ fn explain_connect(error: &io::Error, via: &Via) -> &'static str {
         (_, Via::PodNetwork) => {
             "its pod's address cannot be reached; from outside the pod network, add --kubernetes-dial api-server"
         }
-        (ConnectionRefused, _) => "connection refused; check that its JobManager runs at the configured address",
-        (TimedOut, _) => "connecting timed out; check its address and the network, or raise connect_timeout",
+        (ConnectionRefused, _) => {
+            "connection refused; check that its JobManager runs at the configured address"
+        }
+        (TimedOut, _) => {
+            "connecting timed out; check its address and the network, or raise connect_timeout"
+        }
         _ => "no connection could be made; check its address and the network",
     }
 }

@@ -71,8 +71,13 @@ impl Pool {
     /// Whether a request would get a connection at once, or behind a short queue to a cluster that responds quickly.
     pub fn is_wait_short(&self, lane: Lane) -> bool {
         let state = self.0.lock();
-        let is_moving = || state.last_quick_request.is_some_and(|ended| ended.elapsed() < QUICK);
-        state.queue.has_room(lane) || state.queue.queued() < 2 * state.limits.max_connections.0 && is_moving()
+        let is_moving = || {
+            state
+                .last_quick_request
+                .is_some_and(|ended| ended.elapsed() < QUICK)
+        };
+        state.queue.has_room(lane)
+            || state.queue.queued() < 2 * state.limits.max_connections.0 && is_moving()
     }
 
     pub fn try_lease(self: &Arc<Self>, ticket: Ticket) -> Option<Lease> {
@@ -80,7 +85,11 @@ impl Pool {
         (state.queue.has_room(ticket.0) && !state.is_closed).then(|| state.lease(self, ticket))
     }
 
-    pub async fn lease(self: &Arc<Self>, ticket: Ticket, limit: Duration) -> Result<Lease, NotSent> {
+    pub async fn lease(
+        self: &Arc<Self>,
+        ticket: Ticket,
+        limit: Duration,
+    ) -> Result<Lease, NotSent> {
         let (sender, mut receiver) = oneshot::channel();
         let (number, pushed_out) = {
             let mut state = self.0.lock();
@@ -112,7 +121,9 @@ impl Pool {
     fn revoke_a_download_for(&self, (lane, caller): Ticket) {
         let downloads = self.0.lock().downloads.clone();
         let held_by = |caller| self.0.lock().queue.held_by(caller);
-        let old_enough = downloads.iter().filter(|(_, since, _)| since.elapsed() >= PATIENCE);
+        let old_enough = downloads
+            .iter()
+            .filter(|(_, since, _)| since.elapsed() >= PATIENCE);
         let in_the_way = old_enough.filter_map(|(lease, _, client)| {
             let (lease, client) = (lease.upgrade()?, client.upgrade()?);
             let (own_lane, waited) = lease.progress()?;
@@ -143,7 +154,10 @@ impl Pool {
         let mut state = self.0.lock();
         state.limits = limits;
         state.queue.set_cap(limits.max_connections.0);
-        let room = limits.max_connections.0.saturating_sub(state.queue.leased());
+        let room = limits
+            .max_connections
+            .0
+            .saturating_sub(state.queue.leased());
         state.idle.truncate(room);
         self.admit_waiters(state);
     }
@@ -175,12 +189,20 @@ impl Pool {
 
     /// Whether a response came whole within this time.
     pub fn was_used_within(&self, time: Duration) -> bool {
-        self.0.lock().idle.last().is_some_and(|connection| connection.idle_since.elapsed() < time)
+        self.0
+            .lock()
+            .idle
+            .last()
+            .is_some_and(|connection| connection.idle_since.elapsed() < time)
     }
 
     pub fn usage(&self) -> Usage {
         let state = self.0.lock();
-        Usage { active: state.queue.leased(), idle: state.idle.len(), queued: state.queue.queued() }
+        Usage {
+            active: state.queue.leased(),
+            idle: state.idle.len(),
+            queued: state.queue.queued(),
+        }
     }
 }
 
@@ -193,7 +215,11 @@ impl PoolState {
             pool: pool.clone(),
             caller,
             granted,
-            state: Mutex::new(LeaseState { lane: Some(lane), ready, streaming: None }),
+            state: Mutex::new(LeaseState {
+                lane: Some(lane),
+                ready,
+                streaming: None,
+            }),
         }
     }
 
@@ -202,8 +228,12 @@ impl PoolState {
         loop {
             let oldest = self.idle.first()?;
             let at_cap = self.queue.leased() + self.idle.len() >= self.limits.max_connections.0;
-            let own = self.idle.iter().rposition(|connection| connection.home == here);
-            let index = own.or_else(|| (at_cap || now - oldest.idle_since >= ABANDONED).then_some(0))?;
+            let own = self
+                .idle
+                .iter()
+                .rposition(|connection| connection.home == here);
+            let index =
+                own.or_else(|| (at_cap || now - oldest.idle_since >= ABANDONED).then_some(0))?;
             let mut connection = self.idle.remove(index);
             if self.wants(&mut connection, now) {
                 return Some(connection);
@@ -215,7 +245,10 @@ impl PoolState {
         connection.is_quiet()
             && now < connection.idle_since + self.limits.idle_timeout.0
             && now < connection.born + self.limits.max_connection_age.0
-            && self.replicas.current().is_some_and(|current| Arc::ptr_eq(current, &connection.replica))
+            && self
+                .replicas
+                .current()
+                .is_some_and(|current| Arc::ptr_eq(current, &connection.replica))
     }
 }
 
@@ -242,7 +275,10 @@ enum WaitsFor {
 
 impl Lease {
     /// The replica of its connection, if it has one that suits. Any other connection is closed.
-    pub fn keep_connection_if(&self, suits: impl FnOnce(&Arc<Replica>) -> bool) -> Option<Arc<Replica>> {
+    pub fn keep_connection_if(
+        &self,
+        suits: impl FnOnce(&Arc<Replica>) -> bool,
+    ) -> Option<Arc<Replica>> {
         let ready = &mut self.state.lock().ready;
         ready.take_if(|connection| !suits(&connection.replica) || connection.move_here().is_err());
         ready.as_ref().map(|connection| connection.replica.clone())
@@ -250,7 +286,11 @@ impl Lease {
 
     /// That of the connection that is ready.
     pub fn replica(&self) -> Option<Arc<Replica>> {
-        self.state.lock().ready.as_ref().map(|connection| connection.replica.clone())
+        self.state
+            .lock()
+            .ready
+            .as_ref()
+            .map(|connection| connection.replica.clone())
     }
 
     /// The taker closes it before the lease is dropped, or hands it to `put` or `begin_stream`.
@@ -272,7 +312,9 @@ impl Lease {
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Connection, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<Option<T>> {
-        let Some((connection, waits_for)) = &mut self.state.lock().streaming else { return Poll::Ready(None) };
+        let Some((connection, waits_for)) = &mut self.state.lock().streaming else {
+            return Poll::Ready(None);
+        };
         let polled = poll(connection, cx);
         *waits_for = if polled.is_ready() {
             WaitsFor::ClientSince(Instant::now())
@@ -284,16 +326,24 @@ impl Lease {
 
     pub fn end_stream(&self, is_reusable: bool) {
         let mut state = self.state.lock();
-        state.ready = state.streaming.take().filter(|_| is_reusable).map(|(connection, _)| connection);
+        state.ready = state
+            .streaming
+            .take()
+            .filter(|_| is_reusable)
+            .map(|(connection, _)| connection);
     }
 
     /// Its response goes on at the client's pace: it moves to the download lane if it can, and may be revoked.
     pub fn become_download(self: &Arc<Self>, client: &Arc<Client>) {
         let mut state = self.state.lock();
         let mut pool = self.pool.0.lock();
-        state.lane = state.lane.map(|lane| pool.queue.switch(lane, Lane::Download));
-        pool.downloads.retain(|(lease, ..)| lease.strong_count() > 0);
-        pool.downloads.push((Arc::downgrade(self), Instant::now(), Arc::downgrade(client)));
+        state.lane = state
+            .lane
+            .map(|lane| pool.queue.switch(lane, Lane::Download));
+        pool.downloads
+            .retain(|(lease, ..)| lease.strong_count() > 0);
+        pool.downloads
+            .push((Arc::downgrade(self), Instant::now(), Arc::downgrade(client)));
     }
 
     /// Whether a caller who holds fewer connections waits for one like this.
@@ -317,7 +367,11 @@ impl Lease {
     pub fn release(&self) {
         let (lane, ready, streaming) = {
             let mut state = self.state.lock();
-            (state.lane.take(), state.ready.take(), state.streaming.take().map(|(_closed, waits_for)| waits_for))
+            (
+                state.lane.take(),
+                state.ready.take(),
+                state.streaming.take().map(|(_closed, waits_for)| waits_for),
+            )
         };
         if let Some(WaitsFor::Cluster(reader)) = streaming {
             reader.wake();
@@ -326,8 +380,11 @@ impl Lease {
         let (now, mut pool) = (Instant::now(), self.pool.0.lock());
         pool.queue.release((lane, self.caller));
         pool.last_quick_request = Some(now).filter(|now| *now < self.granted + QUICK);
-        let has_room = !pool.is_closed && pool.queue.leased() + pool.idle.len() < pool.limits.max_connections.0;
-        if let Some(mut connection) = ready.filter(|connection| has_room && connection.idle_permit.is_some()) {
+        let has_room = !pool.is_closed
+            && pool.queue.leased() + pool.idle.len() < pool.limits.max_connections.0;
+        if let Some(mut connection) =
+            ready.filter(|connection| has_room && connection.idle_permit.is_some())
+        {
             connection.idle_since = now;
             pool.idle.push(connection);
         }
@@ -355,11 +412,17 @@ mod tests {
     const READ: Ticket = (Lane::Read, 0);
 
     fn limits(max_connections: usize) -> Limits {
-        Limits { max_connections: Count(max_connections), ..Effective::inherited(&Config::default(), None).limits }
+        Limits {
+            max_connections: Count(max_connections),
+            ..Effective::inherited(&Config::default(), None).limits
+        }
     }
 
     /// A request that has joined the queue.
-    fn waiter(pool: &Arc<Pool>, lane: Lane) -> impl Future<Output = Result<Lease, NotSent>> + Unpin {
+    fn waiter(
+        pool: &Arc<Pool>,
+        lane: Lane,
+    ) -> impl Future<Output = Result<Lease, NotSent>> + Unpin {
         let mut waiter = Box::pin(pool.lease((lane, 0), LIMIT));
         assert!(waiter.as_mut().now_or_never().is_none());
         waiter
@@ -369,7 +432,10 @@ mod tests {
     async fn a_waiter_times_out_and_leaves_the_queue() {
         let pool = Pool::new(limits(1));
         let (_held, began) = (pool.try_lease(READ), Instant::now());
-        assert_eq!(pool.lease(READ, LIMIT).await.err(), Some(NotSent::QueueTimeout));
+        assert_eq!(
+            pool.lease(READ, LIMIT).await.err(),
+            Some(NotSent::QueueTimeout)
+        );
         assert_eq!((began.elapsed(), pool.usage().queued), (LIMIT, 0));
     }
 
@@ -402,6 +468,9 @@ mod tests {
         let (held, waiting) = (pool.try_lease(READ), waiter(&pool, Lane::Control));
         pool.close();
         drop(held);
-        assert_eq!([waiting.await.err(), pool.lease(READ, LIMIT).await.err()], [Some(NotSent::Removed); 2]);
+        assert_eq!(
+            [waiting.await.err(), pool.lease(READ, LIMIT).await.err()],
+            [Some(NotSent::Removed); 2]
+        );
     }
 }

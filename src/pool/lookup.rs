@@ -23,8 +23,11 @@ pub(super) fn look_up(host: &str, own_suffix: Option<&str>) -> Lookup {
             lookup => return lookup,
         }
     }
-    let Ok(full_names) = full_names(host) else { return Lookup::Failed };
-    let is_own = |name: &str| own_suffix.is_some_and(|suffix| name.ends_with(&format!(".{suffix}.")));
+    let Ok(full_names) = full_names(host) else {
+        return Lookup::Failed;
+    };
+    let is_own =
+        |name: &str| own_suffix.is_some_and(|suffix| name.ends_with(&format!(".{suffix}.")));
     let mut outcome = Lookup::NoSuchName;
     for name in full_names.iter().filter(|name| !is_own(name)) {
         match ask_system(name) {
@@ -46,21 +49,38 @@ fn full_names(host: &str) -> io::Result<Vec<String>> {
         text => text?,
     };
     let (config, _) = resolv_conf::Config::parse_with_errors(&text);
-    let domains = config.get_last_search_or_domain().map(|domain| domain.trim_matches('.').to_lowercase());
-    let mut names: Vec<_> =
-        domains.filter(|domain| !domain.is_empty()).map(|domain| format!("{host}.{domain}.")).collect();
+    let domains = config
+        .get_last_search_or_domain()
+        .map(|domain| domain.trim_matches('.').to_lowercase());
+    let mut names: Vec<_> = domains
+        .filter(|domain| !domain.is_empty())
+        .map(|domain| format!("{host}.{domain}."))
+        .collect();
     let is_tried_first = host.matches('.').count() >= config.ndots as usize;
-    names.insert(if is_tried_first { 0 } else { names.len() }, format!("{host}."));
+    names.insert(
+        if is_tried_first { 0 } else { names.len() },
+        format!("{host}."),
+    );
     Ok(names)
 }
 
 /// IPv6 only for a name without IPv4 addresses: one JobManager must not count as two replicas.
 fn ask_system(name: &str) -> Lookup {
     for family in [AddrFamily::Inet, AddrFamily::Inet6] {
-        let hints = AddrInfoHints { address: family.into(), socktype: SockType::Stream.into(), ..Default::default() };
+        let hints = AddrInfoHints {
+            address: family.into(),
+            socktype: SockType::Stream.into(),
+            ..Default::default()
+        };
         match getaddrinfo(Some(name), None, Some(hints)) {
-            Ok(found) => return Lookup::Found(found.flatten().map(|info| info.sockaddr.ip()).collect()),
-            Err(error) if matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData) => {}
+            Ok(found) => {
+                return Lookup::Found(found.flatten().map(|info| info.sockaddr.ip()).collect());
+            }
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    LookupErrorKind::NoName | LookupErrorKind::NoData
+                ) => {}
             Err(_) => return Lookup::Failed,
         }
     }

@@ -31,7 +31,11 @@ struct NameState {
 
 impl Names {
     pub fn new(resolver: Arc<Resolver>) -> Self {
-        Self { resolver, any: false.into(), state: Mutex::default() }
+        Self {
+            resolver,
+            any: false.into(),
+            state: Mutex::default(),
+        }
     }
 
     pub fn set(&self, origins: &[Origin], pool: &Pool) {
@@ -40,13 +44,22 @@ impl Names {
             _ => None,
         });
         let mut state = self.state.lock();
-        *state = NameState { origins: origins.into(), names: names.collect(), fresh_until: None };
+        *state = NameState {
+            origins: origins.into(),
+            names: names.collect(),
+            fresh_until: None,
+        };
         self.any.store(!state.names.is_empty(), Relaxed);
         state.apply_to(pool);
     }
 
     pub fn are_due(&self) -> bool {
-        self.any.load(Relaxed) && self.state.lock().fresh_until.is_none_or(|until| until <= Instant::now())
+        self.any.load(Relaxed)
+            && self
+                .state
+                .lock()
+                .fresh_until
+                .is_none_or(|until| until <= Instant::now())
     }
 
     /// Starts a refresh. Waits for it, up to `limit`, only if the name is new or the cluster has no address.
@@ -71,7 +84,13 @@ impl Names {
     pub fn why_none(&self) -> &'static str {
         if !self.any.load(Relaxed) {
             "it has no ready JobManager pod; check its Deployment"
-        } else if self.state.lock().names.iter().all(|(_, name)| name.resolution().is_missing) {
+        } else if self
+            .state
+            .lock()
+            .names
+            .iter()
+            .all(|(_, name)| name.resolution().is_missing)
+        {
             "its host name does not resolve; check its URL and DNS"
         } else {
             "its host name does not resolve, because the lookup failed or timed out; check the name servers"
@@ -81,10 +100,21 @@ impl Names {
 
 impl NameState {
     fn apply_to(&mut self, pool: &Pool) {
-        let resolutions: Vec<_> = self.names.iter().map(|(host, name)| (host, name.resolution())).collect();
-        self.fresh_until = resolutions.iter().map(|(_, resolution)| resolution.fresh_until).min().flatten();
+        let resolutions: Vec<_> = self
+            .names
+            .iter()
+            .map(|(host, name)| (host, name.resolution()))
+            .collect();
+        self.fresh_until = resolutions
+            .iter()
+            .map(|(_, resolution)| resolution.fresh_until)
+            .min()
+            .flatten();
         let addresses_of = |wanted: &str| {
-            resolutions.iter().find(|(host, _)| *host == wanted).map(|(_, resolution)| resolution.addresses.clone())
+            resolutions
+                .iter()
+                .find(|(host, _)| *host == wanted)
+                .map(|(_, resolution)| resolution.addresses.clone())
         };
         pool.replicas(|replicas| replicas.update(&self.origins, addresses_of));
     }

@@ -41,7 +41,12 @@ struct Share<T> {
 
 impl<T> Queue<T> {
     pub fn new(max_connections: usize) -> Self {
-        let mut this = Self { caps: [0; 4], leased: [0; 4], callers: Vec::new(), arrivals: 0 };
+        let mut this = Self {
+            caps: [0; 4],
+            leased: [0; 4],
+            callers: Vec::new(),
+            arrivals: 0,
+        };
         this.set_cap(max_connections);
         this
     }
@@ -57,21 +62,31 @@ impl<T> Queue<T> {
     }
 
     pub fn queued(&self) -> usize {
-        self.callers.iter().flat_map(|share| &share.waiting).map(VecDeque::len).sum()
+        self.callers
+            .iter()
+            .flat_map(|share| &share.waiting)
+            .map(VecDeque::len)
+            .sum()
     }
 
     pub fn held_by(&self, caller: usize) -> usize {
-        self.callers.iter().find(|share| share.id == caller).map_or(0, |share| share.held)
+        self.callers
+            .iter()
+            .find(|share| share.id == caller)
+            .map_or(0, |share| share.held)
     }
 
     /// Whether someone waits in this lane who would still hold no more than `caller` after taking one of its connections.
     pub fn is_wanted_from(&self, (lane, caller): Ticket) -> bool {
         let held = self.held_by(caller);
-        self.callers.iter().any(|share| !share.waiting[lane as usize].is_empty() && share.held + 1 < held)
+        self.callers
+            .iter()
+            .any(|share| !share.waiting[lane as usize].is_empty() && share.held + 1 < held)
     }
 
     pub fn has_room(&self, lane: Lane) -> bool {
-        (0..=lane as usize).all(|first| self.leased[first..].iter().sum::<usize>() < self.caps[first])
+        (0..=lane as usize)
+            .all(|first| self.leased[first..].iter().sum::<usize>() < self.caps[first])
     }
 
     pub fn grant(&mut self, (lane, caller): Ticket) {
@@ -94,55 +109,99 @@ impl<T> Queue<T> {
     }
 
     /// Gives the waiter's number, and whoever has no place in a full lane: the newest of the caller with the most.
-    pub fn enqueue(&mut self, (lane, caller): Ticket, waiter: T, max_queue: usize) -> (u64, Option<T>) {
+    pub fn enqueue(
+        &mut self,
+        (lane, caller): Ticket,
+        waiter: T,
+        max_queue: usize,
+    ) -> (u64, Option<T>) {
         self.arrivals += 1;
         let (number, lane) = (self.arrivals, lane as usize);
         self.share_of(caller).waiting[lane].push_back((number, waiter));
-        if self.callers.iter().map(|share| share.waiting[lane].len()).sum::<usize>() <= max_queue {
+        if self
+            .callers
+            .iter()
+            .map(|share| share.waiting[lane].len())
+            .sum::<usize>()
+            <= max_queue
+        {
             return (number, None);
         }
-        let longest = self.callers.iter_mut().max_by_key(|share| (share.waiting[lane].len(), share.id == caller));
+        let longest = self
+            .callers
+            .iter_mut()
+            .max_by_key(|share| (share.waiting[lane].len(), share.id == caller));
         let pushed_out = longest.and_then(|share| share.waiting[lane].pop_back());
         self.forget_the_done();
         (number, pushed_out.map(|(_, waiter)| waiter))
     }
 
     pub fn remove(&mut self, (lane, caller): Ticket, number: u64) -> Option<T> {
-        let waiting = &mut self.callers.iter_mut().find(|share| share.id == caller)?.waiting[lane as usize];
-        let (_, waiter) = waiting.remove(waiting.binary_search_by_key(&number, |(number, _)| *number).ok()?)?;
+        let waiting = &mut self
+            .callers
+            .iter_mut()
+            .find(|share| share.id == caller)?
+            .waiting[lane as usize];
+        let (_, waiter) = waiting.remove(
+            waiting
+                .binary_search_by_key(&number, |(number, _)| *number)
+                .ok()?,
+        )?;
         self.forget_the_done();
         Some(waiter)
     }
 
     pub fn remove_all(&mut self) -> Vec<T> {
         let lanes = self.callers.iter_mut().flat_map(|share| &mut share.waiting);
-        lanes.flat_map(|waiting| waiting.drain(..)).map(|(_, waiter)| waiter).collect()
+        lanes
+            .flat_map(|waiting| waiting.drain(..))
+            .map(|(_, waiter)| waiter)
+            .collect()
     }
 
     /// The next waiter to `grant` a lease to.
     pub fn next(&mut self) -> Option<(Ticket, T)> {
         let firsts = self.callers.iter().enumerate().flat_map(|(index, share)| {
-            LANES
-                .into_iter()
-                .filter_map(move |lane| Some((share.held, share.waiting[lane as usize].front()?.0, index, lane)))
+            LANES.into_iter().filter_map(move |lane| {
+                Some((
+                    share.held,
+                    share.waiting[lane as usize].front()?.0,
+                    index,
+                    lane,
+                ))
+            })
         });
-        let (.., index, lane) =
-            firsts.filter(|(.., lane)| self.has_room(*lane)).min_by_key(|(held, number, ..)| (*held, *number))?;
+        let (.., index, lane) = firsts
+            .filter(|(.., lane)| self.has_room(*lane))
+            .min_by_key(|(held, number, ..)| (*held, *number))?;
         let share = &mut self.callers[index];
-        Some(((lane, share.id), share.waiting[lane as usize].pop_front()?.1))
+        Some((
+            (lane, share.id),
+            share.waiting[lane as usize].pop_front()?.1,
+        ))
     }
 
     fn share_of(&mut self, id: usize) -> &mut Share<T> {
-        let index = self.callers.iter().position(|share| share.id == id).unwrap_or_else(|| {
-            self.callers.reserve_exact(1);
-            self.callers.push(Share { id, held: 0, waiting: Default::default() });
-            self.callers.len() - 1
-        });
+        let index = self
+            .callers
+            .iter()
+            .position(|share| share.id == id)
+            .unwrap_or_else(|| {
+                self.callers.reserve_exact(1);
+                self.callers.push(Share {
+                    id,
+                    held: 0,
+                    waiting: Default::default(),
+                });
+                self.callers.len() - 1
+            });
         &mut self.callers[index]
     }
 
     fn forget_the_done(&mut self) {
-        self.callers.retain(|share| share.held > 0 || share.waiting.iter().any(|waiting| !waiting.is_empty()));
+        self.callers.retain(|share| {
+            share.held > 0 || share.waiting.iter().any(|waiting| !waiting.is_empty())
+        });
     }
 }
 
@@ -157,9 +216,17 @@ mod tests {
 
     #[test]
     fn each_lane_leaves_connections_to_the_quicker_ones() {
-        for (cap, expected) in [(16, [8, 4, 2, 2]), (4, [1, 1, 1, 1]), (2, [1, 0, 0, 1]), (1, [1, 0, 0, 0])] {
+        for (cap, expected) in [
+            (16, [8, 4, 2, 2]),
+            (4, [1, 1, 1, 1]),
+            (2, [1, 0, 0, 1]),
+            (1, [1, 0, 0, 0]),
+        ] {
             let mut queue = Queue::new(cap);
-            assert_eq!([Download, Deploy, Read, Control].map(|lane| fill(&mut queue, (lane, 1))), expected);
+            assert_eq!(
+                [Download, Deploy, Read, Control].map(|lane| fill(&mut queue, (lane, 1))),
+                expected
+            );
         }
         assert_eq!(fill(&mut Queue::new(16), (Read, 1)), 14);
     }
@@ -170,8 +237,14 @@ mod tests {
         fill(&mut queue, (Read, 1));
         let pushed_out = [(1, "first"), (1, "second"), (1, "third"), (2, "guest")]
             .map(|(caller, name)| queue.enqueue((Read, caller), name, 2).1);
-        assert_eq!((pushed_out, queue.next()), ([None, None, Some("third"), Some("second")], None));
+        assert_eq!(
+            (pushed_out, queue.next()),
+            ([None, None, Some("third"), Some("second")], None)
+        );
         queue.release((Read, 1));
-        assert_eq!([queue.next(), queue.next()], [Some(((Read, 2), "guest")), Some(((Read, 1), "first"))]);
+        assert_eq!(
+            [queue.next(), queue.next()],
+            [Some(((Read, 2), "guest")), Some(((Read, 1), "first"))]
+        );
     }
 }

@@ -50,14 +50,24 @@ pub enum Via {
 /// The first origin and the prefix, as in a URL.
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.origins.first().map(Origin::authority).unwrap_or_default(), self.prefix)
+        write!(
+            f,
+            "{}{}",
+            self.origins
+                .first()
+                .map(Origin::authority)
+                .unwrap_or_default(),
+            self.prefix
+        )
     }
 }
 
 impl Destination {
     /// The origins of one cluster are all of one kind.
     pub fn via(&self) -> &Via {
-        self.origins.first().map_or(&Via::Nothing, |origin| &origin.via)
+        self.origins
+            .first()
+            .map_or(&Via::Nothing, |origin| &origin.via)
     }
 }
 
@@ -65,7 +75,11 @@ impl Origin {
     pub fn authority(&self) -> String {
         match (self.port, &self.tls, &self.via) {
             (.., Via::Service(authority)) => authority.to_string(),
-            (.., Via::ApiServer(server, _)) => server.url.authority().map(ToString::to_string).unwrap_or_default(),
+            (.., Via::ApiServer(server, _)) => server
+                .url
+                .authority()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
             (80, None, _) | (443, Some(_), _) => self.host.to_string(),
             (port, ..) => format!("{}:{port}", self.host),
         }
@@ -104,7 +118,11 @@ pub struct Replicas {
 
 impl Replicas {
     /// `addresses_of` gives a name's addresses, or `None` to keep the ones it has.
-    pub fn update(&mut self, origins: &[Origin], addresses_of: impl Fn(&str) -> Option<Vec<IpAddr>>) {
+    pub fn update(
+        &mut self,
+        origins: &[Origin],
+        addresses_of: impl Fn(&str) -> Option<Vec<IpAddr>>,
+    ) {
         let old = std::mem::take(&mut self.all);
         for origin in origins {
             let known = || {
@@ -123,11 +141,15 @@ impl Replicas {
             self.all.extend(addresses.into_iter().filter_map(|ip| {
                 let address = SocketAddr::new(ip, origin.port);
                 // An unchanged replica keeps its identity, and so its connections and its health.
-                let same = old.iter().find(|replica| replica.address == address && replica.origin == *origin);
+                let same = old
+                    .iter()
+                    .find(|replica| replica.address == address && replica.origin == *origin);
                 same.cloned().or_else(|| {
                     let host_header = origin.authority().try_into().ok()?;
                     let base_path = match &origin.via {
-                        Via::ApiServer(server, pod) => [server.url.path().trim_end_matches('/'), pod].concat(),
+                        Via::ApiServer(server, pod) => {
+                            [server.url.path().trim_end_matches('/'), pod].concat()
+                        }
                         _ => String::new(),
                     };
                     Some(Arc::new(Replica {
@@ -143,22 +165,35 @@ impl Replicas {
     }
 
     pub fn current(&self) -> Option<&Arc<Replica>> {
-        self.all.iter().find(|replica| !replica.is_down()).or(self.all.first())
+        self.all
+            .iter()
+            .find(|replica| !replica.is_down())
+            .or(self.all.first())
     }
 
     /// The order to dial in. Replicas that are down come last, but are tried: they may be back.
     pub fn in_order(&self) -> Vec<Arc<Replica>> {
-        let (up, down): (Vec<_>, Vec<_>) = self.all.iter().cloned().partition(|replica| !replica.is_down());
+        let (up, down): (Vec<_>, Vec<_>) = self
+            .all
+            .iter()
+            .cloned()
+            .partition(|replica| !replica.is_down());
         [up, down].concat()
     }
 
     /// Those that get no calls because they failed. A lone replica gets calls whatever its health.
     pub fn to_probe(&self) -> Vec<Arc<Replica>> {
-        self.all.iter().filter(|replica| self.all.len() > 1 && replica.is_down()).cloned().collect()
+        self.all
+            .iter()
+            .filter(|replica| self.all.len() > 1 && replica.is_down())
+            .cloned()
+            .collect()
     }
 
     /// Gives the one that was in use until now, if that was another.
     pub fn note_in_use(&mut self, address: SocketAddr) -> Option<SocketAddr> {
-        self.in_use.replace(address).filter(|before| *before != address)
+        self.in_use
+            .replace(address)
+            .filter(|before| *before != address)
     }
 }

@@ -24,7 +24,10 @@ const IDLE_REFRESH: Duration = Duration::from_secs(30);
 
 /// Only its pool of blocking threads is used.
 static LOOKUP_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().max_blocking_threads(THREADS).thread_name("lookup").build();
+    let runtime = Builder::new_current_thread()
+        .max_blocking_threads(THREADS)
+        .thread_name("lookup")
+        .build();
     runtime.expect("a runtime without drivers needs nothing from the system")
 });
 static SLOW_PERMITS: Semaphore = Semaphore::const_new(THREADS / 2);
@@ -55,7 +58,10 @@ pub(super) struct Resolution {
 
 impl Resolver {
     pub fn new(own: Option<Dns>) -> Self {
-        Self { own_suffix: own.map(|dns| dns.suffix), names: Arc::default() }
+        Self {
+            own_suffix: own.map(|dns| dns.suffix),
+            names: Arc::default(),
+        }
     }
 
     /// Nothing is looked up before the first `refresh`. The refreshing is a task on the caller's runtime.
@@ -65,11 +71,18 @@ impl Resolver {
             return name;
         }
         let (sender, resolution) = watch::channel(Resolution::default());
-        let name = Arc::new(Name { resolution, wanted: Arc::default() });
+        let name = Arc::new(Name {
+            resolution,
+            wanted: Arc::default(),
+        });
         let host: Arc<str> = host.into();
         names.insert(host.clone(), Arc::downgrade(&name));
 
-        let (all, wanted, own_suffix) = (self.names.clone(), name.wanted.clone(), self.own_suffix.clone());
+        let (all, wanted, own_suffix) = (
+            self.names.clone(),
+            name.wanted.clone(),
+            self.own_suffix.clone(),
+        );
         tokio::spawn(async move {
             keep_fresh(&host, own_suffix, &wanted, &sender).await;
             let mut all = all.lock();
@@ -98,7 +111,8 @@ impl Name {
     pub async fn refreshed(&self, limit: Duration) {
         let mut resolution = self.resolution.clone();
         let began = resolution.borrow().began.unwrap_or_else(Instant::now);
-        let _ = tokio::time::timeout_at(began + limit, resolution.wait_for(Resolution::is_fresh)).await;
+        let _ =
+            tokio::time::timeout_at(began + limit, resolution.wait_for(Resolution::is_fresh)).await;
     }
 }
 
@@ -138,14 +152,23 @@ async fn keep_fresh(
             continue;
         }
         sender.send_modify(|resolution| resolution.began = Some(Instant::now()));
-        let _permit = if was_slow { SLOW_PERMITS.acquire().await.ok() } else { None };
+        let _permit = if was_slow {
+            SLOW_PERMITS.acquire().await.ok()
+        } else {
+            None
+        };
         let (host, own_suffix) = (host.clone(), own_suffix.clone());
         let timed = move || {
             let began = Instant::now();
-            (lookup::look_up(&host, own_suffix.as_ref().map(HostName::as_str)), began.elapsed() >= SLOW)
+            (
+                lookup::look_up(&host, own_suffix.as_ref().map(HostName::as_str)),
+                began.elapsed() >= SLOW,
+            )
         };
         // Tokio panics if the system refuses it a thread. In a task of its own, that is one failed lookup.
-        let outcome = tokio::spawn(async { LOOKUP_THREADS.spawn_blocking(timed).await }).await.flatten();
+        let outcome = tokio::spawn(async { LOOKUP_THREADS.spawn_blocking(timed).await })
+            .await
+            .flatten();
         let (lookup, is_slow) = outcome.unwrap_or((Lookup::Failed, was_slow));
         was_slow = is_slow;
         sender.send_modify(|resolution| resolution.record(lookup));

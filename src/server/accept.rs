@@ -33,7 +33,10 @@ impl Server {
     pub fn listen(&'static self, listener: Listener, stop: &CancellationToken) -> io::Result<()> {
         // As a stream, because tokio's listener would add each client to the event loop.
         let socket = TcpStream::from_std(listener.socket.into())?;
-        tokio::spawn(stop.child_token().run_until_cancelled_owned(self.accept(socket, listener.scheme)));
+        tokio::spawn(
+            stop.child_token()
+                .run_until_cancelled_owned(self.accept(socket, listener.scheme)),
+        );
         Ok(())
     }
 
@@ -43,9 +46,15 @@ impl Server {
             while !self.connections.make_room() {
                 sleep(Duration::from_millis(1)).await;
             }
-            match listener.async_io(Interest::READABLE, || next_client(&SockRef::from(&listener))).await {
+            match listener
+                .async_io(Interest::READABLE, || {
+                    next_client(&SockRef::from(&listener))
+                })
+                .await
+            {
                 Ok((socket, peer)) => {
-                    let client = Arc::new(Client::new(socket, peer, scheme, &self.connections.memory));
+                    let client =
+                        Arc::new(Client::new(socket, peer, scheme, &self.connections.memory));
                     if scheme == Scheme::Https {
                         client.set_memory(HANDSHAKE_MEMORY);
                     }
@@ -75,7 +84,9 @@ impl Server {
 
     async fn serve(&'static self, client: &Arc<Client>) {
         match client.scheme {
-            Scheme::Http => http1::serve(self, SplicedSocket(&client.socket, &client.splicer), client).await,
+            Scheme::Http => {
+                http1::serve(self, SplicedSocket(&client.socket, &client.splicer), client).await
+            }
             // Boxed, to keep the task of a plain connection small.
             Scheme::Https => Box::pin(self.serve_tls(client)).await,
         }
@@ -86,13 +97,29 @@ impl Server {
         static WARNING: Occasional = Occasional::new();
         let handshake = async {
             let mut first = [0];
-            client.socket.register().ok()?.peek(&mut first).await.ok().filter(|count| *count == 1)?;
+            client
+                .socket
+                .register()
+                .ok()?
+                .peek(&mut first)
+                .await
+                .ok()
+                .filter(|count| *count == 1)?;
             if first != [TLS_HANDSHAKE] {
-                http1::send_refusal(&mut &client.socket, self.refuse(ClientError::PlainOnTlsPort, client)).await;
+                http1::send_refusal(
+                    &mut &client.socket,
+                    self.refuse(ClientError::PlainOnTlsPort, client),
+                )
+                .await;
                 return None;
             }
-            let accepted = TlsAcceptor::from(self.tls.load_full()?).accept(&client.socket).await;
-            let cause = accepted.as_ref().err().and_then(tls::explain_client_failure);
+            let accepted = TlsAcceptor::from(self.tls.load_full()?)
+                .accept(&client.socket)
+                .await;
+            let cause = accepted
+                .as_ref()
+                .err()
+                .and_then(tls::explain_client_failure);
             if let Some(cause) = cause.filter(|_| WARNING.is_due()) {
                 warn!(peer = %client.peer, "a client's TLS handshake failed: {cause}");
             }
@@ -105,10 +132,16 @@ impl Server {
         let Ok(Some(stream)) = stream else { return };
         let session = stream.get_ref().1;
         if let Some(chain) = session.peer_certificates() {
-            client.certificate.get_or_init(|| ClientCertificate::new(chain));
+            client
+                .certificate
+                .get_or_init(|| ClientCertificate::new(chain));
         }
         let is_http2 = session.alpn_protocol() == Some(b"h2");
-        client.set_memory(if is_http2 { http2::HTTP2_MEMORY } else { TLS_MEMORY });
+        client.set_memory(if is_http2 {
+            http2::HTTP2_MEMORY
+        } else {
+            TLS_MEMORY
+        });
         if is_http2 {
             Box::pin(http2::serve(self, stream, client)).await
         } else {
@@ -123,5 +156,8 @@ fn next_client(listener: &socket2::Socket) -> io::Result<(socket2::Socket, Socke
     // Elsewhere a client inherits the listener's non-blocking mode.
     #[cfg(not(target_os = "linux"))]
     let (socket, peer) = listener.accept()?;
-    Ok((socket, peer.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?))
+    Ok((
+        socket,
+        peer.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?,
+    ))
 }

@@ -30,15 +30,30 @@ pub struct Bulk {
 
 impl Bulk {
     /// For a response of which `left` bytes are to come, over TLS unless `is_plain`.
-    pub fn begin(client: &Arc<Client>, payer: &Arc<Payer>, left: u64, is_plain: bool) -> Option<Self> {
+    pub fn begin(
+        client: &Arc<Client>,
+        payer: &Arc<Payer>,
+        left: u64,
+        is_plain: bool,
+    ) -> Option<Self> {
         if left < SMALLEST || !client.takes_bulk.load(Relaxed) {
             return None;
         }
         let memory = payer.charge_if_plenty(Resource::Memory, left.min(MEMORY) as usize)?;
-        let pipe = || client.splicer.open(payer.charge_if_plenty(Resource::Sockets, 2)?);
+        let pipe = || {
+            client
+                .splicer
+                .open(payer.charge_if_plenty(Resource::Sockets, 2)?)
+        };
         client.socket.cap_unsent(UNSENT);
-        let pipe = (is_plain && client.scheme == Scheme::Http).then(pipe).flatten();
-        Some(Self { pipe, uncapped: Some(client.clone()), memory })
+        let pipe = (is_plain && client.scheme == Scheme::Http)
+            .then(pipe)
+            .flatten();
+        Some(Self {
+            pipe,
+            uncapped: Some(client.clone()),
+            memory,
+        })
     }
 
     /// The most that the next piece may have.

@@ -29,7 +29,10 @@ pub struct ClientMemory {
 
 impl ClientMemory {
     pub(super) fn new(limit: usize) -> Self {
-        Self { used: 0.into(), limit }
+        Self {
+            used: 0.into(),
+            limit,
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -100,7 +103,11 @@ impl Client {
     /// For how long it has taken nothing, when our write has waited this long. With megabytes in the kernel, a write
     /// waits long for a reader that is merely slow.
     pub fn stalled_for(&self, waited: Duration) -> Duration {
-        let since_delivery = self.takes_bulk.load(Relaxed).then(|| self.socket.since_delivery()).flatten();
+        let since_delivery = self
+            .takes_bulk
+            .load(Relaxed)
+            .then(|| self.socket.since_delivery())
+            .flatten();
         since_delivery.map_or(waited, |since| since.min(waited))
     }
 
@@ -112,7 +119,10 @@ impl Client {
     pub(super) fn set_memory(&self, bytes: usize) -> bool {
         let (own, all) = &self.memory;
         let before = own.swap(bytes, Relaxed);
-        let total = all.used.fetch_add(bytes.wrapping_sub(before), Relaxed).wrapping_add(bytes.wrapping_sub(before));
+        let total = all
+            .used
+            .fetch_add(bytes.wrapping_sub(before), Relaxed)
+            .wrapping_add(bytes.wrapping_sub(before));
         bytes <= before || total <= all.limit
     }
 
@@ -157,9 +167,20 @@ pub fn memory_of(request: &Request) -> usize {
     /// The layers' state, and a response that is too small to be charged by itself.
     const BASE: usize = 16 * 1024;
     const UNREAD_BODY: u64 = 1024 * 1024;
-    let headers: usize = request.headers().values().map(|value| value.len() + 128).sum();
-    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    let body = request.body().size_hint().exact().map_or(UNREAD_BODY, |length| length.min(UNREAD_BODY));
+    let headers: usize = request
+        .headers()
+        .values()
+        .map(|value| value.len() + 128)
+        .sum();
+    let target = request
+        .uri()
+        .path_and_query()
+        .map_or(0, |target| target.as_str().len());
+    let body = request
+        .body()
+        .size_hint()
+        .exact()
+        .map_or(UNREAD_BODY, |length| length.min(UNREAD_BODY));
     BASE + extension::<Arc<Client>>(request).memory() + headers + 2 * (target + body as usize)
 }
 

@@ -36,7 +36,11 @@ pub(super) struct Registration<'a>(&'a Connections, usize);
 
 impl Connections {
     pub fn new(limits: ClientLimits) -> Self {
-        let open = Open { clients: Slab::new(), is_draining: false, next_eviction: Instant::now() };
+        let open = Open {
+            clients: Slab::new(),
+            is_draining: false,
+            next_eviction: Instant::now(),
+        };
         Self {
             limits,
             memory: ClientMemory::new(limits.memory),
@@ -61,7 +65,9 @@ impl Connections {
         let (mut open, limits) = (self.open.lock(), &self.limits);
         let (count, memory) = (open.clients.len(), self.memory.used());
         let has_room = count < limits.count + limits.headroom && memory < limits.memory;
-        if (count > limits.count || memory > limits.memory / 8 * 7) && Instant::now() >= open.next_eviction {
+        if (count > limits.count || memory > limits.memory / 8 * 7)
+            && Instant::now() >= open.next_eviction
+        {
             let began = std::time::Instant::now();
             // While there is room, a new client has time for its handshake.
             self.evict(&open.clients, if has_room { GRACE } else { Duration::ZERO });
@@ -73,9 +79,19 @@ impl Connections {
 
     /// The longest idle of the address with the most, until the rest is a little within the limits.
     fn evict(&self, clients: &Slab<Arc<Client>>, least_idle: Duration) {
-        let staying = || clients.iter().map(|(_, client)| client).filter(|client| !client.is_evicted());
-        let (mut count, mut memory) = (staying().count(), staying().map(|client| client.memory()).sum::<usize>());
-        let mut idle: Vec<_> = staying().filter_map(|client| Some((client.idle_since()?, client))).collect();
+        let staying = || {
+            clients
+                .iter()
+                .map(|(_, client)| client)
+                .filter(|client| !client.is_evicted())
+        };
+        let (mut count, mut memory) = (
+            staying().count(),
+            staying().map(|client| client.memory()).sum::<usize>(),
+        );
+        let mut idle: Vec<_> = staying()
+            .filter_map(|client| Some((client.idle_since()?, client)))
+            .collect();
         let now = Instant::now();
         idle.retain(|(since, _)| now - *since >= least_idle);
         idle.sort_unstable_by_key(|(since, _)| Reverse(*since));
@@ -83,12 +99,21 @@ impl Connections {
         let mut newer: HashMap<_, usize> = HashMap::new();
         let rank = |(since, client): (Instant, _)| {
             let client: &Arc<Client> = client;
-            (*newer.entry(client.peer.ip()).and_modify(|count| *count += 1).or_default(), since, client)
+            (
+                *newer
+                    .entry(client.peer.ip())
+                    .and_modify(|count| *count += 1)
+                    .or_default(),
+                since,
+                client,
+            )
         };
         let mut ranked: Vec<_> = idle.into_iter().map(rank).collect();
         ranked.sort_unstable_by_key(|(rank, since, _)| (Reverse(*rank), *since));
         for (.., client) in ranked {
-            if count <= self.limits.count - self.limits.count / 32 && memory <= self.limits.memory / 32 * 27 {
+            if count <= self.limits.count - self.limits.count / 32
+                && memory <= self.limits.memory / 32 * 27
+            {
                 return;
             }
             (count, memory) = (count - 1, memory.saturating_sub(client.memory()));
@@ -103,7 +128,9 @@ impl Connections {
         {
             let mut open = self.open.lock();
             open.is_draining = true;
-            open.clients.iter().for_each(|(_, client)| client.drain.notify_one());
+            open.clients
+                .iter()
+                .for_each(|(_, client)| client.drain.notify_one());
             if open.clients.is_empty() {
                 return;
             }
@@ -132,7 +159,11 @@ mod tests {
     use crate::server::test_client;
 
     fn connections(count: usize) -> Connections {
-        Connections::new(ClientLimits { count, headroom: 2, memory: 1 << 30 })
+        Connections::new(ClientLimits {
+            count,
+            headroom: 2,
+            memory: 1 << 30,
+        })
     }
 
     #[tokio::test]
@@ -140,7 +171,13 @@ mod tests {
         let (connections, first) = (connections(9), test_client(1));
         let registration = connections.register(first.clone());
         let mut drain = Box::pin(connections.drain());
-        assert_eq!((drain.as_mut().now_or_never(), first.drain.notified().now_or_never()), (None, Some(())));
+        assert_eq!(
+            (
+                drain.as_mut().now_or_never(),
+                first.drain.notified().now_or_never()
+            ),
+            (None, Some(()))
+        );
         drop(registration);
         assert!(drain.now_or_never().is_some() && connections.register(test_client(1)).is_none());
     }
@@ -152,11 +189,20 @@ mod tests {
             clients.push(test_client(host));
             tokio::time::advance(Duration::from_secs(1)).await;
         }
-        let _open: Vec<_> = clients.iter().map(|client| connections.register(client.clone())).collect();
+        let _open: Vec<_> = clients
+            .iter()
+            .map(|client| connections.register(client.clone()))
+            .collect();
         clients[1].set_busy(true);
         assert!(!connections.make_room());
         clients[3].set_busy(true);
-        let is_closed: Vec<_> = clients.iter().map(|client| client.evicted().now_or_never().is_some()).collect();
-        assert_eq!((is_closed, connections.evictions.load(Relaxed)), (vec![false, false, true, false, false], 2));
+        let is_closed: Vec<_> = clients
+            .iter()
+            .map(|client| client.evicted().now_or_never().is_some())
+            .collect();
+        assert_eq!(
+            (is_closed, connections.evictions.load(Relaxed)),
+            (vec![false, false, true, false, false], 2)
+        );
     }
 }

@@ -36,7 +36,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_runtime_that_no_longer_runs_its_tasks_is_stuck() {
-        let never_driven = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let never_driven = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
         let stuck = {
             let _inside = never_driven.enter();
             Heartbeat::start()

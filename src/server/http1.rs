@@ -31,10 +31,22 @@ use crate::http1::lists;
 /// How long a refused upload is read and thrown away, so that the refusal is not lost to a reset.
 const LINGER: Duration = Duration::from_secs(30);
 
-pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unpin, client: &Arc<Client>) {
+pub(super) async fn serve(
+    server: &Server,
+    io: impl AsyncRead + AsyncWrite + Unpin,
+    client: &Arc<Client>,
+) {
     let exchange = Arc::new(Exchange::new(client.clone()));
     let (idle, stall) = (server.limits.idle_timeout.0, server.limits.stall_timeout.0);
-    let io = Http1Io::new(io, &exchange, Timeouts { head: server.limits.head_timeout.0, idle, stall });
+    let io = Http1Io::new(
+        io,
+        &exchange,
+        Timeouts {
+            head: server.limits.head_timeout.0,
+            idle,
+            stall,
+        },
+    );
     let service = service_fn(|request| {
         // At once, since hyper reads on into the body before it polls the future.
         exchange.begin();
@@ -49,7 +61,10 @@ pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unp
         .max_header_size(LARGEST_HEAD)
         .serve_connection(TokioIo::new(io), service);
 
-    let (mut drain, mut closed) = (pin!(rarely(client.drain.notified())), pin!(rarely(abandoned(client))));
+    let (mut drain, mut closed) = (
+        pin!(rarely(client.drain.notified())),
+        pin!(rarely(abandoned(client))),
+    );
     // However it ends, a response that was begun must not look complete.
     let reset = scopeguard::guard((), |()| {
         if exchange.is_open() {
@@ -72,11 +87,17 @@ pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unp
     let (mut io, bad_head) = connection.into_parts().io.into_inner().finish();
     match (bad_head, outcome) {
         (Some(_), Err(error)) if error.is_parse_too_large() => {
-            Box::pin(send_refusal(&mut io, server.refuse(ClientError::HeadTooLarge, client))).await
+            Box::pin(send_refusal(
+                &mut io,
+                server.refuse(ClientError::HeadTooLarge, client),
+            ))
+            .await
         }
         (Some(error), _) => Box::pin(send_refusal(&mut io, server.refuse(error, client))).await,
         (None, Err(_)) => client.socket.abort(),
-        (None, Ok(())) if exchange.needs_lingering.load(Relaxed) || client.socket.has_unread_bytes() => {
+        (None, Ok(()))
+            if exchange.needs_lingering.load(Relaxed) || client.socket.has_unread_bytes() =>
+        {
             let drained = async {
                 if !is_draining {
                     drain.await;
@@ -88,7 +109,9 @@ pub(super) async fn serve(server: &Server, io: impl AsyncRead + AsyncWrite + Unp
             })
             .await
         }
-        (None, Ok(())) if client.scheme == Scheme::Https => drop(Box::pin(timeout(GRACE, io.shutdown())).await),
+        (None, Ok(())) if client.scheme == Scheme::Https => {
+            drop(Box::pin(timeout(GRACE, io.shutdown())).await)
+        }
         (None, Ok(())) => {}
     }
 }
@@ -113,23 +136,35 @@ async fn respond(
 ) -> Result<http::Response<Body>, Infallible> {
     client.takes_bulk.store(false, Relaxed);
     let is_get = request.method() == Method::GET;
-    let is_last = request.headers().get(CONNECTION).is_some_and(|value| lists(value.as_bytes(), "close"));
+    let is_last = request
+        .headers()
+        .get(CONNECTION)
+        .is_some_and(|value| lists(value.as_bytes(), "close"));
     if !is_last {
         // It will have to wait for its next request anyway.
         let _ = client.socket.register();
     }
     let is_withheld = !request.body().is_end_stream() && request.headers().contains_key(EXPECT);
-    let responding = server.call(request.map(|body| request_body(server, body, is_withheld, exchange)), client);
+    let responding = server.call(
+        request.map(|body| request_body(server, body, is_withheld, exchange)),
+        client,
+    );
     let mut response = *responding.await;
 
     let is_body_unread = exchange.is_body_unread.load(Relaxed);
     if is_body_unread {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+            .headers_mut()
+            .insert(CONNECTION, HeaderValue::from_static("close"));
     }
     // The response to a mutating request is worth a careful close, even if only a stray line end could follow.
-    exchange.needs_lingering.store(is_body_unread || is_last && !is_get, Relaxed);
+    exchange
+        .needs_lingering
+        .store(is_body_unread || is_last && !is_get, Relaxed);
     if response.body().as_full().is_none() {
-        client.takes_bulk.store(!response.headers().contains_key(CONTENT_ENCODING), Relaxed);
+        client
+            .takes_bulk
+            .store(!response.headers().contains_key(CONTENT_ENCODING), Relaxed);
         let exchange = exchange.clone();
         return Ok(response.map(|body| body.on_end(move |_| exchange.end())));
     }
@@ -141,28 +176,53 @@ async fn respond(
 }
 
 /// Hyper has already passed on a body that came with its head. Polling one that is withheld would ask the client for it.
-fn request_body(server: &Server, mut body: Incoming, is_withheld: bool, exchange: &Arc<Exchange>) -> Body {
-    let first = (!is_withheld && body.size_hint().lower() > 0).then(|| body.frame().now_or_never()).flatten().flatten();
-    let first = first.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
-    exchange.is_body_unread.store(!body.is_end_stream(), Relaxed);
+fn request_body(
+    server: &Server,
+    mut body: Incoming,
+    is_withheld: bool,
+    exchange: &Arc<Exchange>,
+) -> Body {
+    let first = (!is_withheld && body.size_hint().lower() > 0)
+        .then(|| body.frame().now_or_never())
+        .flatten()
+        .flatten();
+    let first = first
+        .and_then(|frame| frame.ok()?.into_data().ok())
+        .unwrap_or_default();
+    exchange
+        .is_body_unread
+        .store(!body.is_end_stream(), Relaxed);
     if body.is_end_stream() {
         return Body::full(first);
     }
-    let (exchange, body) =
-        (exchange.clone(), Body::stream(first, RequestBody::new(body, server.limits.stall_timeout.0)));
-    body.on_end(move |ending| exchange.is_body_unread.store(ending != Ending::Complete, Relaxed))
+    let (exchange, body) = (
+        exchange.clone(),
+        Body::stream(first, RequestBody::new(body, server.limits.stall_timeout.0)),
+    );
+    body.on_end(move |ending| {
+        exchange
+            .is_body_unread
+            .store(ending != Ending::Complete, Relaxed)
+    })
 }
 
 /// Responds to a request that hyper never passed on, and closes.
-pub(super) async fn send_refusal(io: &mut (impl AsyncRead + AsyncWrite + Unpin), response: Response) {
+pub(super) async fn send_refusal(
+    io: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    response: Response,
+) {
     let body = response.body().as_full().cloned().unwrap_or_default();
-    let mut bytes =
-        format!("HTTP/1.1 {}\r\nconnection: close\r\ncontent-length: {}\r\n", response.status(), body.len());
+    let mut bytes = format!(
+        "HTTP/1.1 {}\r\nconnection: close\r\ncontent-length: {}\r\n",
+        response.status(),
+        body.len()
+    );
     for (name, value) in response.headers() {
         bytes += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
     }
     let sending = async {
-        io.write_all(&[bytes.as_bytes(), b"\r\n", &body].concat()).await?;
+        io.write_all(&[bytes.as_bytes(), b"\r\n", &body].concat())
+            .await?;
         linger(io).await
     };
     let _ = timeout(GRACE, sending).await;

@@ -38,7 +38,13 @@ pub(super) struct Exchange {
 impl Exchange {
     pub fn new(client: Arc<Client>) -> Self {
         let [is_open, is_responding, is_body_unread, needs_lingering] = Default::default();
-        Self { client, is_open, is_responding, is_body_unread, needs_lingering }
+        Self {
+            client,
+            is_open,
+            is_responding,
+            is_body_unread,
+            needs_lingering,
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -123,24 +129,51 @@ impl<'a, I> Http1Io<'a, I> {
     fn follow_head(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
         self.head_length += bytes.len();
         // A stray line end after a request does not begin the next.
-        if self.head == Head::InHeaders || self.head != Head::InLine && bytes.trim_ascii_start().is_empty() {
+        if self.head == Head::InHeaders
+            || self.head != Head::InLine && bytes.trim_ascii_start().is_empty()
+        {
             return None;
         }
         if self.head == Head::NextToCome {
             self.timer.stop();
         }
         let (line, rest) = bytes.split_at(memchr::memchr(b'\n', bytes).unwrap_or(bytes.len()));
-        let has_method = || line.iter().take_while(|byte| **byte != b' ').all(u8::is_ascii_uppercase);
+        let has_method = || {
+            line.iter()
+                .take_while(|byte| **byte != b' ')
+                .all(u8::is_ascii_uppercase)
+        };
         let is_request_line = self.head == Head::InLine || has_method();
-        self.head = if is_request_line && rest.is_empty() { Head::InLine } else { Head::InHeaders };
+        self.head = if is_request_line && rest.is_empty() {
+            Head::InLine
+        } else {
+            Head::InHeaders
+        };
         let is_refused = |byte: &u8| matches!(byte, b'<' | b'>' | b'"' | b'`');
-        let escape = |byte: &u8| if is_refused(byte) { format!("%{byte:02X}").into_bytes() } else { vec![*byte] };
+        let escape = |byte: &u8| {
+            if is_refused(byte) {
+                format!("%{byte:02X}").into_bytes()
+            } else {
+                vec![*byte]
+            }
+        };
         // No early exit, so that the compiler can vectorise the loop.
-        let needs_escaping = line.iter().fold(false, |found, byte| found | is_refused(byte));
-        (is_request_line && needs_escaping).then(|| line.iter().flat_map(escape).chain(rest.iter().copied()).collect())
+        let needs_escaping = line
+            .iter()
+            .fold(false, |found, byte| found | is_refused(byte));
+        (is_request_line && needs_escaping).then(|| {
+            line.iter()
+                .flat_map(escape)
+                .chain(rest.iter().copied())
+                .collect()
+        })
     }
 
-    fn time_write<T>(&mut self, cx: &mut Context<'_>, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+    fn time_write<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        written: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
         let (stall, mut left) = (self.timeouts.stall, self.timeouts.stall);
         while written.is_pending() {
             ready!(self.timer.poll_expired(cx, left));
@@ -156,9 +189,16 @@ impl<'a, I> Http1Io<'a, I> {
 }
 
 impl<I: AsyncRead + Unpin> AsyncRead for Http1Io<'_, I> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let (this, start) = (self.get_mut(), buf.filled().len());
-        let (client, memory) = (&this.exchange.client, this.base_memory + this.head_length + buf.capacity());
+        let (client, memory) = (
+            &this.exchange.client,
+            this.base_memory + this.head_length + buf.capacity(),
+        );
         if memory > client.memory() && !client.set_memory(memory) && !this.exchange.is_open() {
             this.bad_head = (this.head_length > 0).then_some(ClientError::NoMemoryForHead);
             return Poll::Ready(Ok(()));
@@ -169,23 +209,38 @@ impl<I: AsyncRead + Unpin> AsyncRead for Http1Io<'_, I> {
                 return read.map(Ok);
             }
             if read.is_pending() {
-                let limit = if this.head == Head::NextToCome { this.timeouts.idle } else { this.timeouts.head };
+                let limit = if this.head == Head::NextToCome {
+                    this.timeouts.idle
+                } else {
+                    this.timeouts.head
+                };
                 ready!(this.timer.poll_expired(cx, limit));
-                this.bad_head = matches!(this.head, Head::InLine | Head::InHeaders).then_some(ClientError::TooSlow);
+                this.bad_head = matches!(this.head, Head::InLine | Head::InHeaders)
+                    .then_some(ClientError::TooSlow);
                 // To hyper, the end of the stream.
                 return Poll::Ready(Ok(()));
             }
-            let Some(escaped) = this.follow_head(&buf.filled()[start..]) else { return Poll::Ready(Ok(())) };
+            let Some(escaped) = this.follow_head(&buf.filled()[start..]) else {
+                return Poll::Ready(Ok(()));
+            };
             this.overflow = escaped.into();
             buf.set_filled(start);
         }
-        buf.put_slice(&this.overflow.split_to(this.overflow.len().min(buf.remaining())));
+        buf.put_slice(
+            &this
+                .overflow
+                .split_to(this.overflow.len().min(buf.remaining())),
+        );
         Poll::Ready(Ok(()))
     }
 }
 
 impl<I: AsyncWrite + Unpin> AsyncWrite for Http1Io<'_, I> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
@@ -206,7 +261,11 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Http1Io<'_, I> {
         // The kernel goes on holding part of a large response for a client that does not read it.
         if let Poll::Ready(Ok(count @ FIRST_BUFFER..)) = written {
             let client = &self.exchange.client;
-            client.set_memory(client.memory().max(self.base_memory + count.min(UNSENT_IN_KERNEL)));
+            client.set_memory(
+                client
+                    .memory()
+                    .max(self.base_memory + count.min(UNSENT_IN_KERNEL)),
+            );
             self.exchange.note_progress();
         }
         self.time_write(cx, written)
@@ -220,7 +279,12 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Http1Io<'_, I> {
         if self.exchange.is_open() {
             let flushed = Pin::new(&mut self.io).poll_flush(cx);
             ready!(self.time_write(cx, flushed))?;
-            let Exchange { client, is_open, is_responding, .. } = self.exchange;
+            let Exchange {
+                client,
+                is_open,
+                is_responding,
+                ..
+            } = self.exchange;
             is_open.store(is_responding.load(Relaxed), Relaxed);
             if !is_open.load(Relaxed) && client.is_owed_a_response.load(Relaxed) {
                 client.set_busy(false);
@@ -246,7 +310,18 @@ mod tests {
 
     fn connect(exchange: &Exchange) -> (DuplexStream, Http1Io<'_, DuplexStream>) {
         let (client, server) = duplex(64);
-        (client, Http1Io::new(server, exchange, Timeouts { head: 10 * SECOND, idle: 75 * SECOND, stall: 60 * SECOND }))
+        (
+            client,
+            Http1Io::new(
+                server,
+                exchange,
+                Timeouts {
+                    head: 10 * SECOND,
+                    idle: 75 * SECOND,
+                    stall: 60 * SECOND,
+                },
+            ),
+        )
     }
 
     async fn respond(io: &mut Http1Io<'_, DuplexStream>) {
@@ -299,7 +374,10 @@ mod tests {
             client.read_exact(&mut [0; 64]).await
         };
         let (written, _) = tokio::join!(io.write_all(&[0; 1000]), reading);
-        assert_eq!((written.unwrap_err().kind(), began.elapsed().as_secs()), (io::ErrorKind::TimedOut, 110));
+        assert_eq!(
+            (written.unwrap_err().kind(), began.elapsed().as_secs()),
+            (io::ErrorKind::TimedOut, 110)
+        );
     }
 
     #[tokio::test]
@@ -331,7 +409,10 @@ mod tests {
         for size in 1..40 {
             let exchange = Exchange::new(crate::server::test_client(1));
             let (mut client, mut io) = connect(&exchange);
-            client.write_all(b"GET /?a->\"b\" HTTP/1.1\r\nx: <\r\n\r\n\"<\"").await.unwrap();
+            client
+                .write_all(b"GET /?a->\"b\" HTTP/1.1\r\nx: <\r\n\r\n\"<\"")
+                .await
+                .unwrap();
             drop(client);
             let (mut read, mut piece) = (Vec::new(), vec![0; size]);
             while let count @ 1.. = io.read(&mut piece).await.unwrap() {

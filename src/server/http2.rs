@@ -49,7 +49,11 @@ fn counted_in(count: &AtomicUsize) -> impl Drop {
     scopeguard::guard(count, |count| _ = count.fetch_sub(1, Relaxed))
 }
 
-pub(super) async fn serve(server: &'static Server, io: impl AsyncRead + AsyncWrite + Unpin, client: &Arc<Client>) {
+pub(super) async fn serve(
+    server: &'static Server,
+    io: impl AsyncRead + AsyncWrite + Unpin,
+    client: &Arc<Client>,
+) {
     let handshake = Builder::new()
         .max_concurrent_streams(STREAMS)
         .max_header_list_size(LARGEST_HEAD as u32)
@@ -58,12 +62,18 @@ pub(super) async fn serve(server: &'static Server, io: impl AsyncRead + AsyncWri
         .max_pending_accept_reset_streams(10 * STREAMS as usize)
         .max_send_buffer_size(64 * 1024)
         .handshake(io);
-    let Ok(Ok(mut connection)) = timeout(server.limits.head_timeout.0, handshake).await else { return };
+    let Ok(Ok(mut connection)) = timeout(server.limits.head_timeout.0, handshake).await else {
+        return;
+    };
     let counts = Counts::default();
     let mut streams = FuturesUnordered::new();
     let (mut is_closing, mut was_busy) = (false, false);
     loop {
-        let idle_timeout = if is_closing { GRACE } else { server.limits.idle_timeout.0 };
+        let idle_timeout = if is_closing {
+            GRACE
+        } else {
+            server.limits.idle_timeout.0
+        };
         let count = streams.len();
         let accept = poll_fn(|cx| {
             let (busy, uploading) = (counts.busy.load(Relaxed), counts.uploading.load(Relaxed));
@@ -103,10 +113,20 @@ async fn serve_stream(
 ) -> Option<()> {
     let busy = counted_in(&counts.busy);
     let uploading = (!request.body().is_end_stream()).then(|| counted_in(&counts.uploading));
-    let (is_head, stall_timeout) = (request.method() == Method::HEAD, server.limits.stall_timeout.0);
-    let left = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let request = request
-        .map(|stream| Body::stream(Bytes::new(), RequestBody::new(RequestStream { stream, left }, stall_timeout)));
+    let (is_head, stall_timeout) = (
+        request.method() == Method::HEAD,
+        server.limits.stall_timeout.0,
+    );
+    let left = request
+        .headers()
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok());
+    let request = request.map(|stream| {
+        Body::stream(
+            Bytes::new(),
+            RequestBody::new(RequestStream { stream, left }, stall_timeout),
+        )
+    });
     let response = tokio::select! {
         biased;
         _ = poll_fn(|cx| responder.poll_reset(cx)) => return None,
@@ -118,12 +138,16 @@ async fn serve_stream(
     let (mut head, mut body) = response.into_parts();
     // Each piece that `h2` has not yet written holds a receiver, and until then the request stays charged.
     let (_charged, unwritten) = (std::mem::take(&mut head.extensions), watch::Sender::new(()));
-    head.headers.entry(DATE).or_insert(httpdate::fmt_http_date(SystemTime::now()).try_into().ok()?);
+    head.headers
+        .entry(DATE)
+        .or_insert(httpdate::fmt_http_date(SystemTime::now()).try_into().ok()?);
     if let Some(length) = body.size_hint().exact().filter(|length| *length > 0) {
         head.headers.insert(CONTENT_LENGTH, length.into());
     }
     let mut is_done = is_head || body.is_end_stream();
-    let mut sender = responder.send_response(http::Response::from_parts(head, ()), is_done).ok()?;
+    let mut sender = responder
+        .send_response(http::Response::from_parts(head, ()), is_done)
+        .ok()?;
     while !is_done {
         let frame = tokio::select! {
             frame = body.frame() => frame,
@@ -131,7 +155,9 @@ async fn serve_stream(
         };
         is_done = frame.is_none() || body.is_end_stream();
         let mut data = match frame.transpose() {
-            Ok(frame) => frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default(),
+            Ok(frame) => frame
+                .and_then(|frame| frame.into_data().ok())
+                .unwrap_or_default(),
             Err(_) => {
                 sender.send_reset(Reason::INTERNAL_ERROR);
                 return None;
@@ -140,16 +166,27 @@ async fn serve_stream(
         loop {
             sender.reserve_capacity(data.len());
             while !data.is_empty() && sender.capacity() == 0 {
-                timeout(stall_timeout, poll_fn(|cx| sender.poll_capacity(cx))).await.ok()??.ok()?;
+                timeout(stall_timeout, poll_fn(|cx| sender.poll_capacity(cx)))
+                    .await
+                    .ok()??
+                    .ok()?;
             }
             let piece = data.split_to(sender.capacity().min(data.len()));
-            sender.send_data(bytes_holding(piece, unwritten.subscribe()), is_done && data.is_empty()).ok()?;
+            sender
+                .send_data(
+                    bytes_holding(piece, unwritten.subscribe()),
+                    is_done && data.is_empty(),
+                )
+                .ok()?;
             if data.is_empty() {
                 break;
             }
         }
     }
-    timeout(stall_timeout, unwritten.closed()).await.map_err(|_| sender.send_reset(Reason::CANCEL)).ok()
+    timeout(stall_timeout, unwritten.closed())
+        .await
+        .map_err(|_| sender.send_reset(Reason::CANCEL))
+        .ok()
 }
 
 struct RequestStream {
@@ -162,7 +199,10 @@ impl http_body::Body for RequestStream {
     type Data = Bytes;
     type Error = h2::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
         let data = ready!(self.stream.poll_data(cx)?);
         let length = data.as_ref().map_or(0, Bytes::len);
         self.left = self.left.map(|left| left.saturating_sub(length as u64));

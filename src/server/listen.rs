@@ -45,7 +45,11 @@ pub fn bind(address: SocketAddr, scheme: Scheme, threads: usize) -> io::Result<V
     // `[::]` means every address, also on a kernel without IPv6.
     let lacks_ipv6 = || Socket::new(Domain::IPV6, Type::STREAM, None).is_err();
     let is_any = address.ip() == Ipv6Addr::UNSPECIFIED;
-    let address = if is_any && lacks_ipv6() { (Ipv4Addr::UNSPECIFIED, address.port()).into() } else { address };
+    let address = if is_any && lacks_ipv6() {
+        (Ipv4Addr::UNSPECIFIED, address.port()).into()
+    } else {
+        address
+    };
     // First without sharing: another gateway on this port must be an error, not half of the traffic.
     let address = TcpListener::from(bound(address, false)?).local_addr()?;
     let listener = |_| {
@@ -60,7 +64,11 @@ pub fn bind(address: SocketAddr, scheme: Scheme, threads: usize) -> io::Result<V
         #[cfg(target_os = "linux")]
         socket.set_tcp_notsent_lowat(UNSENT_IN_KERNEL as u32)?;
         socket.listen(BACKLOG)?;
-        Ok(Listener { socket, address, scheme })
+        Ok(Listener {
+            socket,
+            address,
+            scheme,
+        })
     };
     (0..threads).map(listener).collect()
 }

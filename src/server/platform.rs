@@ -24,11 +24,19 @@ mod system {
         /// The start of `struct tcp_info`, which every kernel has.
         #[derive(Clone, Copy)]
         struct TcpInfo;
-        nix::getsockopt_impl!(TcpInfo, libc::IPPROTO_TCP, libc::TCP_INFO, [u32; 15], sockopt::GetStruct<[u32; 15]>);
+        nix::getsockopt_impl!(
+            TcpInfo,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            [u32; 15],
+            sockopt::GetStruct<[u32; 15]>
+        );
 
         // A peer that does not read still acknowledges probes, and one that is gone is still sent data.
         let [.., last_data_sent, _, _, last_ack_received] = getsockopt(socket, TcpInfo)?;
-        Ok(Duration::from_millis(last_data_sent.max(last_ack_received).into()))
+        Ok(Duration::from_millis(
+            last_data_sent.max(last_ack_received).into(),
+        ))
     }
 }
 

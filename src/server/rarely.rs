@@ -23,11 +23,22 @@ impl Wake for Alarm {
 pub(super) async fn rarely<T>(event: impl Future<Output = T>) -> T {
     let (mut event, mut alarm) = (pin!(event), None::<Arc<Alarm>>);
     poll_fn(|cx| {
-        if alarm.as_ref().is_some_and(|alarm| !alarm.has_rung.load(SeqCst)) {
+        if alarm
+            .as_ref()
+            .is_some_and(|alarm| !alarm.has_rung.load(SeqCst))
+        {
             return Poll::Pending;
         }
-        let alarm = alarm.insert(Alarm { has_rung: false.into(), task: cx.waker().clone() }.into());
-        event.as_mut().poll(&mut Context::from_waker(&alarm.clone().into()))
+        let alarm = alarm.insert(
+            Alarm {
+                has_rung: false.into(),
+                task: cx.waker().clone(),
+            }
+            .into(),
+        );
+        event
+            .as_mut()
+            .poll(&mut Context::from_waker(&alarm.clone().into()))
     })
     .await
 }
@@ -42,7 +53,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_event_is_seen_on_time_and_not_polled_for_the_tasks_other_wake_ups() {
-        let (mut event, mut polls, began) = (pin!(sleep(Duration::from_secs(60))), 0, Instant::now());
+        let (mut event, mut polls, began) =
+            (pin!(sleep(Duration::from_secs(60))), 0, Instant::now());
         let counted = poll_fn(|cx| {
             polls += 1;
             event.as_mut().poll(cx)

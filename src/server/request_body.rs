@@ -19,7 +19,11 @@ pub(super) struct RequestBody<B> {
 
 impl<B> RequestBody<B> {
     pub fn new(inner: B, stall_timeout: Duration) -> Self {
-        Self { inner, stall_timeout, timer: Timer::default() }
+        Self {
+            inner,
+            stall_timeout,
+            timer: Timer::default(),
+        }
     }
 }
 
@@ -27,7 +31,10 @@ impl<B: Body<Data = Bytes> + Unpin> Body for RequestBody<B> {
     type Data = Bytes;
     type Error = Failure;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let this = self.get_mut();
         let Poll::Ready(frame) = Pin::new(&mut this.inner).poll_frame(cx) else {
             ready!(this.timer.poll_expired(cx, this.stall_timeout));
@@ -64,8 +71,13 @@ mod tests {
             sleep(Duration::from_secs(pauses.next()?)).await;
             Some((Ok::<_, ()>(Frame::data(Bytes::from("x"))), pauses))
         });
-        let (body, began) =
-            (RequestBody::new(StreamBody::new(Box::pin(frames)), Duration::from_secs(60)), Instant::now());
-        assert_eq!((body.collect().await.err(), began.elapsed().as_secs()), (Some(ClientError::TooSlow.into()), 178));
+        let (body, began) = (
+            RequestBody::new(StreamBody::new(Box::pin(frames)), Duration::from_secs(60)),
+            Instant::now(),
+        );
+        assert_eq!(
+            (body.collect().await.err(), began.elapsed().as_secs()),
+            (Some(ClientError::TooSlow.into()), 178)
+        );
     }
 }

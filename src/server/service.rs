@@ -32,7 +32,11 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn call(&self, mut request: Request, client: &Arc<Client>) -> impl Future<Output = Response> + use<> {
+    pub(super) fn call(
+        &self,
+        mut request: Request,
+        client: &Arc<Client>,
+    ) -> impl Future<Output = Response> + use<> {
         request.extensions_mut().insert(client.clone());
         (self.service)(request).map(|outcome| outcome.unwrap_or_else(Rejection::into_response))
     }
@@ -42,7 +46,10 @@ impl Server {
         let rejection = Rejection::from(error);
         if let Some(metrics) = &self.metrics {
             metrics.unrouted.count(rejection.status);
-            metrics.rejections.with_label_values(&[rejection.reason.0]).inc();
+            metrics
+                .rejections
+                .with_label_values(&[rejection.reason.0])
+                .inc();
         }
         if WARNING.is_due() {
             warn!(peer = %client.peer, status = rejection.status, "a request was refused: {error}");

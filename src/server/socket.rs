@@ -30,12 +30,19 @@ pub(super) struct Socket {
 
 impl Socket {
     pub fn new(socket: socket2::Socket) -> Self {
-        Self { unregistered: Some(socket).into(), registered: OnceLock::new(), is_corked: false.into() }
+        Self {
+            unregistered: Some(socket).into(),
+            registered: OnceLock::new(),
+            is_corked: false.into(),
+        }
     }
 
     pub fn register(&self) -> io::Result<&TcpStream> {
         let register = || TcpStream::from_std(self.unregistered.lock().take()?.into()).ok();
-        self.registered.get_or_init(register).as_ref().ok_or_else(|| ErrorKind::NotConnected.into())
+        self.registered
+            .get_or_init(register)
+            .as_ref()
+            .ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
     pub fn is_registered(&self) -> bool {
@@ -50,8 +57,13 @@ impl Socket {
     }
 
     /// The outcome of a system call on a socket that is not registered, unless it would block.
-    fn try_unregistered<T>(&self, call: impl FnOnce(&socket2::Socket) -> io::Result<T>) -> Option<io::Result<T>> {
-        (!self.is_registered()).then(|| self.with(call)).filter(|outcome| !would_block(outcome))
+    fn try_unregistered<T>(
+        &self,
+        call: impl FnOnce(&socket2::Socket) -> io::Result<T>,
+    ) -> Option<io::Result<T>> {
+        (!self.is_registered())
+            .then(|| self.with(call))
+            .filter(|outcome| !would_block(outcome))
     }
 
     pub fn poll_send(
@@ -93,14 +105,20 @@ impl Socket {
     }
 
     pub fn has_unread_bytes(&self) -> bool {
-        matches!(self.with(|socket| socket.peek(&mut [std::mem::MaybeUninit::uninit()])), Ok(1))
+        matches!(
+            self.with(|socket| socket.peek(&mut [std::mem::MaybeUninit::uninit()])),
+            Ok(1)
+        )
     }
 
     /// Asks the kernel, which knows of a close before the event loop does, and sees it behind unread bytes.
     pub fn is_closed(&self) -> bool {
         let events = PollFlags::from_bits_retain(platform::POLLRDHUP);
         !matches!(
-            self.with(|socket| Ok(poll(&mut [PollFd::new(socket.as_fd(), events)], PollTimeout::ZERO))),
+            self.with(|socket| Ok(poll(
+                &mut [PollFd::new(socket.as_fd(), events)],
+                PollTimeout::ZERO
+            ))),
             Ok(Ok(0) | Err(_))
         )
     }
@@ -121,7 +139,11 @@ impl Socket {
             sleep(PAUSE).await;
         }
         let Ok(stream) = self.register() else { return };
-        while stream.ready(platform::CLOSE_INTEREST).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        while stream
+            .ready(platform::CLOSE_INTEREST)
+            .await
+            .is_ok_and(|ready| !ready.is_read_closed())
+        {
             sleep(PAUSE).await;
         }
     }
@@ -132,10 +154,15 @@ fn would_block<T>(outcome: &io::Result<T>) -> bool {
 }
 
 impl AsyncRead for &Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let room = buf.remaining();
         // Little of the buffer is zeroed, since a first read is mostly a small head.
-        if let Some(read) = self.try_unregistered(|mut socket| socket.read(buf.initialize_unfilled_to(room.min(2048))))
+        if let Some(read) = self
+            .try_unregistered(|mut socket| socket.read(buf.initialize_unfilled_to(room.min(2048))))
         {
             if matches!(read, Ok(2048)) {
                 self.register()?;
@@ -148,7 +175,9 @@ impl AsyncRead for &Socket {
             let read = stream.try_read_buf(buf);
             if matches!(read, Ok(count) if count < room) {
                 // The socket is empty, which saves the read that would say so.
-                let _ = stream.try_io(Interest::READABLE, || io::Result::<()>::Err(ErrorKind::WouldBlock.into()));
+                let _ = stream.try_io(Interest::READABLE, || {
+                    io::Result::<()>::Err(ErrorKind::WouldBlock.into())
+                });
             }
             if !would_block(&read) {
                 return Poll::Ready(read.map(drop));
@@ -158,7 +187,11 @@ impl AsyncRead for &Socket {
 }
 
 impl AsyncWrite for &Socket {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
@@ -167,7 +200,11 @@ impl AsyncWrite for &Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let flags = if self.is_corked.load(Relaxed) { platform::MSG_MORE } else { 0 };
+        let flags = if self.is_corked.load(Relaxed) {
+            platform::MSG_MORE
+        } else {
+            0
+        };
         self.poll_send(cx, |socket| socket.send_vectored_with_flags(bufs, flags))
     }
 

@@ -56,20 +56,31 @@ impl Pipe {
     /// Ready once the client has taken what the pipe held.
     pub fn poll_empty(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.on_empty.register(cx.waker());
-        if self.is_filled.load(Relaxed) { Poll::Pending } else { Poll::Ready(()) }
+        if self.is_filled.load(Relaxed) {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
     }
 
     /// Fills the empty pipe, and gives the placeholder for what it holds. That is empty at the socket's end.
-    pub fn poll_fill(self: &Arc<Self>, cx: &mut Context<'_>, socket: &TcpStream, most: u64) -> Poll<io::Result<Bytes>> {
+    pub fn poll_fill(
+        self: &Arc<Self>,
+        cx: &mut Context<'_>,
+        socket: &TcpStream,
+        most: u64,
+    ) -> Poll<io::Result<Bytes>> {
         loop {
             ready!(socket.poll_read_ready(cx))?;
-            match socket
-                .try_io(Interest::READABLE, || system::splice(socket, &self.into, most.min(Pipe::SIZE as u64) as usize))
-            {
+            match socket.try_io(Interest::READABLE, || {
+                system::splice(socket, &self.into, most.min(Pipe::SIZE as u64) as usize)
+            }) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 filled => {
                     self.is_filled.store(true, Relaxed);
-                    return Poll::Ready(filled.map(|length| Bytes::from_owner(Placeholder(self.clone(), length))));
+                    return Poll::Ready(
+                        filled.map(|length| Bytes::from_owner(Placeholder(self.clone(), length))),
+                    );
                 }
             }
         }
@@ -94,13 +105,21 @@ impl Drop for Placeholder {
 pub(super) struct SplicedSocket<'a>(pub &'a Socket, pub &'a Splicer);
 
 impl AsyncRead for SplicedSocket<'_> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for SplicedSocket<'_> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
@@ -109,12 +128,19 @@ impl AsyncWrite for SplicedSocket<'_> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match bufs.iter().position(|buf| PLACEHOLDERS.as_ptr_range().contains(&buf.as_ptr())) {
+        match bufs
+            .iter()
+            .position(|buf| PLACEHOLDERS.as_ptr_range().contains(&buf.as_ptr()))
+        {
             Some(0) => {
                 let pipe = self.1.0.lock().upgrade().ok_or(ErrorKind::BrokenPipe)?;
-                self.0.poll_send(cx, |socket| system::splice(&pipe.from, socket, bufs[0].len()))
+                self.0.poll_send(cx, |socket| {
+                    system::splice(&pipe.from, socket, bufs[0].len())
+                })
             }
-            first => Pin::new(&mut self.0).poll_write_vectored(cx, &bufs[..first.unwrap_or(bufs.len())]),
+            first => {
+                Pin::new(&mut self.0).poll_write_vectored(cx, &bufs[..first.unwrap_or(bufs.len())])
+            }
         }
     }
 
@@ -141,7 +167,14 @@ mod system {
     }
 
     pub fn splice(from: impl AsFd, into: impl AsFd, most: usize) -> io::Result<usize> {
-        Ok(fcntl::splice(from, None, into, None, most, SpliceFFlags::SPLICE_F_NONBLOCK)?)
+        Ok(fcntl::splice(
+            from,
+            None,
+            into,
+            None,
+            most,
+            SpliceFFlags::SPLICE_F_NONBLOCK,
+        )?)
     }
 }
 

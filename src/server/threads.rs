@@ -22,16 +22,25 @@ impl IoThreads {
         stop_accepting: &CancellationToken,
     ) -> io::Result<Self> {
         let stop = CancellationToken::new();
-        let mut this = Self { heartbeats: Vec::new(), _stop: stop.clone().drop_guard() };
+        let mut this = Self {
+            heartbeats: Vec::new(),
+            _stop: stop.clone().drop_guard(),
+        };
         for (number, listeners) in listeners.into_iter().enumerate() {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             {
                 let _inside = runtime.enter();
                 this.heartbeats.push(Heartbeat::start());
-                listeners.into_iter().try_for_each(|listener| server.listen(listener, stop_accepting))?;
+                listeners
+                    .into_iter()
+                    .try_for_each(|listener| server.listen(listener, stop_accepting))?;
             }
             let stop = stop.clone();
-            thread::Builder::new().name(format!("io-{number}")).spawn(move || runtime.block_on(stop.cancelled()))?;
+            thread::Builder::new()
+                .name(format!("io-{number}"))
+                .spawn(move || runtime.block_on(stop.cancelled()))?;
         }
         Ok(this)
     }

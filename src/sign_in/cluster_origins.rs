@@ -37,8 +37,16 @@ pub(super) fn ask_for_ticket(visit: &mut Visit<'_>) -> Result<Response, Rejectio
     let secret = visit.cookies.get(STATE).unwrap_or_else(random_text);
     visit.cookies.set(STATE, &secret, STATE_LIFETIME);
     let host = split_port(&public_authority(visit.request)).0.into();
-    let destination = ReturnTo { to, host, state: digest_text(&secret) };
-    see_other(&format!("{}auth/login?{}", home.root(), destination.as_query()))
+    let destination = ReturnTo {
+        to,
+        host,
+        state: digest_text(&secret),
+    };
+    see_other(&format!(
+        "{}auth/login?{}",
+        home.root(),
+        destination.as_query()
+    ))
 }
 
 /// On the gateway's origin.
@@ -51,18 +59,42 @@ pub(super) fn issue_ticket(
     let home = visit.home()?;
     let host = destination.host.parse::<HostName>().ok();
     let host = host.as_ref().map_or("", HostName::as_str);
-    let cluster = visit.router.cluster_at(&visit.registry, host).filter(|_| home.is_local() || !host.ends_with(LOCAL));
-    let Some(cluster) = cluster.filter(|name| identity.sees(name) && visit.registry.get(name).is_some()) else {
+    let cluster = visit
+        .router
+        .cluster_at(&visit.registry, host)
+        .filter(|_| home.is_local() || !host.ends_with(LOCAL));
+    let Some(cluster) =
+        cluster.filter(|name| identity.sees(name) && visit.registry.get(name).is_some())
+    else {
         let Rejection { text, .. } = visit.auth.refusal(identity, Role::Viewer, Some(""));
-        let refusal = Rejection::new(403, "forbidden", format!("either no cluster is at '{host}', or {text}"));
+        let refusal = Rejection::new(
+            403,
+            "forbidden",
+            format!("either no cluster is at '{host}', or {text}"),
+        );
         let mut page = pages::refusal_page(&refusal, identity, Some(&home));
         page.extensions_mut().insert(Signed(identity.name.clone()));
         return Ok(page);
     };
     let purpose = ["ticket", &*cluster, destination.state.as_str()];
-    let ticket = visit.auth.keys.seal(&purpose, now() + TICKET_LIFETIME, &(session, &destination.to)).ok_or(OFF)?;
-    visit.cookies.set(&format!("{VISITED}{host}"), &session.id, visit.auth.end_of(session).saturating_sub(now()));
-    see_other(&format!("{}auth/callback?ticket={ticket}", home.root_at(host)))
+    let ticket = visit
+        .auth
+        .keys
+        .seal(
+            &purpose,
+            now() + TICKET_LIFETIME,
+            &(session, &destination.to),
+        )
+        .ok_or(OFF)?;
+    visit.cookies.set(
+        &format!("{VISITED}{host}"),
+        &session.id,
+        visit.auth.end_of(session).saturating_sub(now()),
+    );
+    see_other(&format!(
+        "{}auth/callback?ticket={ticket}",
+        home.root_at(host)
+    ))
 }
 
 /// On the cluster's origin. It always redirects, so that no page there has the ticket in its address.
@@ -74,15 +106,32 @@ pub(super) fn redeem_ticket(visit: &mut Visit<'_>) -> Result<Response, Rejection
     let ticket = visit.query::<Query>()?.ticket.ok_or(NO_TICKET)?;
     let cluster = visit.cluster.as_deref();
     let opened = visit.cookies.get(STATE).and_then(|secret| {
-        visit.auth.keys.open(&["ticket", cluster.unwrap_or_default(), &digest_text(&secret)], &ticket)
+        visit.auth.keys.open(
+            &["ticket", cluster.unwrap_or_default(), &digest_text(&secret)],
+            &ticket,
+        )
     });
     let Some((session, to)) = opened else {
         // Another tab may have been quicker.
-        return see_other(if visit.auth.open_session(&visit.cookies, cluster).is_some() { "../" } else { "callback" });
+        return see_other(
+            if visit.auth.open_session(&visit.cookies, cluster).is_some() {
+                "../"
+            } else {
+                "callback"
+            },
+        );
     };
     visit.cookies.remove(STATE);
-    visit.auth.start_session(&session, cluster, &mut visit.cookies)?;
-    see_other(&ReturnTo { to, ..ReturnTo::default() }.landing(true))
+    visit
+        .auth
+        .start_session(&session, cluster, &mut visit.cookies)?;
+    see_other(
+        &ReturnTo {
+            to,
+            ..ReturnTo::default()
+        }
+        .landing(true),
+    )
 }
 
 /// On the gateway's origin: a page that takes the browser to one origin whose session must end, and then back.
@@ -93,15 +142,25 @@ pub(super) fn end_one_left_over(
     destination: &ReturnTo,
 ) -> Result<Option<Response>, Rejection> {
     let visited = visit.cookies.starting(VISITED);
-    let is_new = !destination.host.is_empty() && visited.iter().all(|(host, _)| *host != destination.host);
-    let oldest = visited.first().filter(|_| is_new && visited.len() >= MOST_VISITED);
-    let left_over = visited.iter().filter(|(_, id)| Some(id.as_str()) != current);
+    let is_new =
+        !destination.host.is_empty() && visited.iter().all(|(host, _)| *host != destination.host);
+    let oldest = visited
+        .first()
+        .filter(|_| is_new && visited.len() >= MOST_VISITED);
+    let left_over = visited
+        .iter()
+        .filter(|(_, id)| Some(id.as_str()) != current);
     for (host, id) in left_over.chain(oldest).take(2 * MOST_VISITED) {
         // Before the visit, so that an origin that is broken cannot stand in the way twice.
         visit.cookies.remove(&format!("{VISITED}{host}"));
-        if host.parse::<HostName>().is_ok() && visit.router.cluster_at(&visit.registry, host).is_some() {
+        if host.parse::<HostName>().is_ok()
+            && visit.router.cluster_at(&visit.registry, host).is_some()
+        {
             let (root, query) = (visit.home()?.root_at(host), destination.as_query());
-            return Ok(Some(pages::next_step(&format!("{root}auth/logout?session={}&{query}", digest_text(id)))));
+            return Ok(Some(pages::next_step(&format!(
+                "{root}auth/logout?session={}&{query}",
+                digest_text(id)
+            ))));
         }
     }
     Ok(None)
@@ -114,9 +173,14 @@ pub(super) fn end_session(visit: &mut Visit<'_>) -> Result<Response, Rejection> 
         session: Option<String>,
     }
     let (Query { session }, root) = (visit.query()?, visit.home()?.root());
-    let Some(session) = session else { return see_other(&format!("{root}auth/logout")) };
+    let Some(session) = session else {
+        return see_other(&format!("{root}auth/logout"));
+    };
     if Session::id_in(&visit.cookies).is_some_and(|id| digest_text(&id) == session) {
         Session::remove_from(&mut visit.cookies);
     }
-    see_other(&format!("{root}auth/login?{}", visit.query::<ReturnTo>()?.as_query()))
+    see_other(&format!(
+        "{root}auth/login?{}",
+        visit.query::<ReturnTo>()?.as_query()
+    ))
 }

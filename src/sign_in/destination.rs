@@ -23,8 +23,15 @@ pub(super) struct ReturnTo {
 
 impl ReturnTo {
     pub fn as_query(&self) -> String {
-        let fields = [("to", &self.to), ("host", &self.host), ("state", &self.state)];
-        let fields: Vec<_> = fields.into_iter().filter(|(_, value)| (1..=LONGEST).contains(&value.len())).collect();
+        let fields = [
+            ("to", &self.to),
+            ("host", &self.host),
+            ("state", &self.state),
+        ];
+        let fields: Vec<_> = fields
+            .into_iter()
+            .filter(|(_, value)| (1..=LONGEST).contains(&value.len()))
+            .collect();
         serde_urlencoded::to_string(fields).unwrap_or_default()
     }
 
@@ -35,13 +42,22 @@ impl ReturnTo {
         let harmless = || {
             let to = Some(&self.to).filter(|to| to.starts_with('/'))?;
             let url = Url::parse(&format!("http://gateway{to}")).ok()?;
-            let flinks_path = match url.path().strip_prefix("/clusters").filter(|_| !is_on_a_cluster) {
-                Some(rest) => rest.match_indices('/').nth(1).map_or("/", |(at, _)| &rest[at..]),
+            let flinks_path = match url
+                .path()
+                .strip_prefix("/clusters")
+                .filter(|_| !is_on_a_cluster)
+            {
+                Some(rest) => rest
+                    .match_indices('/')
+                    .nth(1)
+                    .map_or("/", |(at, _)| &rest[at..]),
                 None => url.path(),
             };
-            let is_own = SignInRoute::of(url.path()) == Some(SignInRoute::WhoAmI) || url.path() == "/openapi.json";
+            let is_own = SignInRoute::of(url.path()) == Some(SignInRoute::WhoAmI)
+                || url.path() == "/openapi.json";
             let is_harmless = is_own || classify(&Method::GET, flinks_path).operation.is_harmless();
-            is_harmless.then(|| format!("../{}", url[Position::BeforePath..].trim_start_matches('/')))
+            is_harmless
+                .then(|| format!("../{}", url[Position::BeforePath..].trim_start_matches('/')))
         };
         harmless().unwrap_or_else(|| "../".into())
     }
@@ -49,7 +65,14 @@ impl ReturnTo {
 
 /// The sign-in page under `root`, which ends in a slash. A redirect there keeps the browser's `#` part.
 pub fn login_url(root: &str, to: &str) -> String {
-    format!("{root}auth/login?{}", ReturnTo { to: to.into(), ..ReturnTo::default() }.as_query())
+    format!(
+        "{root}auth/login?{}",
+        ReturnTo {
+            to: to.into(),
+            ..ReturnTo::default()
+        }
+        .as_query()
+    )
 }
 
 #[cfg(test)]
@@ -57,15 +80,28 @@ mod tests {
     use super::*;
 
     fn landing(to: &str, is_on_a_cluster: bool) -> String {
-        let location = ReturnTo { to: to.into(), ..ReturnTo::default() }.landing(is_on_a_cluster);
-        Url::parse("https://flink.test/auth/login").unwrap().join(&location).unwrap().into()
+        let location = ReturnTo {
+            to: to.into(),
+            ..ReturnTo::default()
+        }
+        .landing(is_on_a_cluster);
+        Url::parse("https://flink.test/auth/login")
+            .unwrap()
+            .join(&location)
+            .unwrap()
+            .into()
     }
 
     #[test]
     fn a_visitor_lands_on_this_origin_and_on_nothing_that_acts() {
-        for to in
-            ["/?q=a#x", "/clusters", "/clusters/a", "/clusters/a/#/job/1", "/clusters/a/jobmanager/log", "/whoami"]
-        {
+        for to in [
+            "/?q=a#x",
+            "/clusters",
+            "/clusters/a",
+            "/clusters/a/#/job/1",
+            "/clusters/a/jobmanager/log",
+            "/whoami",
+        ] {
             assert_eq!(landing(to, false), format!("https://flink.test{to}"));
         }
         for to in [
@@ -83,7 +119,11 @@ mod tests {
             "/assets/%2e%2e/jobs/x/yarn-cancel",
             "/jobs/x/yarn-%63ancel",
         ] {
-            assert_eq!([landing(to, false), landing(to, true)], ["https://flink.test/"; 2], "{to}");
+            assert_eq!(
+                [landing(to, false), landing(to, true)],
+                ["https://flink.test/"; 2],
+                "{to}"
+            );
         }
         assert_eq!(landing("/.//evil.js", false), "https://flink.test/evil.js");
         assert_eq!(landing("/clusters/a/jobs", true), "https://flink.test/");

@@ -22,11 +22,18 @@ pub struct Home {
 impl Home {
     /// `None` on a cluster's origin, if the configuration does not say.
     pub fn of(request: &Request, router: &Router, is_on_a_cluster: bool) -> Option<Self> {
-        let (scheme, asked) = (public_scheme(request), public_authority(request).to_ascii_lowercase());
+        let (scheme, asked) = (
+            public_scheme(request),
+            public_authority(request).to_ascii_lowercase(),
+        );
         let (host, port) = split_port(&asked);
-        let is_on_loopback = scheme == Scheme::Http && matches!(host, "127.0.0.1" | "[::1]") && !is_on_a_cluster;
+        let is_on_loopback =
+            scheme == Scheme::Http && matches!(host, "127.0.0.1" | "[::1]") && !is_on_a_cluster;
         let (scheme, authority) = match (&router.public_url, &router.own_hosts[..]) {
-            (Some(PublicUrl(url)), _) => (url.scheme().into(), url[Position::BeforeHost..Position::AfterPort].into()),
+            (Some(PublicUrl(url)), _) => (
+                url.scheme().into(),
+                url[Position::BeforeHost..Position::AfterPort].into(),
+            ),
             (None, own_hosts) => {
                 let host = match own_hosts {
                     // Cookies go by name, and the clusters' origins under `.localhost` will come back to this one.
@@ -41,8 +48,18 @@ impl Home {
         };
         let is_here = router.public_url.is_none() && authority == asked;
         let path = base_path(request, router.public_url.as_ref());
-        let mut this = Self { scheme, authority, path, link: String::new(), has_moved: false };
-        this.link = if is_here { up_to_root(depth_of(request.uri().path())) } else { this.root() };
+        let mut this = Self {
+            scheme,
+            authority,
+            path,
+            link: String::new(),
+            has_moved: false,
+        };
+        this.link = if is_here {
+            up_to_root(depth_of(request.uri().path()))
+        } else {
+            this.root()
+        };
         this.has_moved = is_on_loopback && this.has_local_origins();
         Some(this)
     }

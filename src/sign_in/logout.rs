@@ -18,9 +18,18 @@ const WAIT_FOR_PROVIDER: Duration = Duration::from_secs(2);
 
 /// Says who is signed in, and offers the button.
 pub(super) async fn open(visit: &mut Visit<'_>) -> Result<Response, Rejection> {
-    let Some(session) = visit.auth.open_session(&visit.cookies, None) else { return see_other("login") };
-    let resumed = timeout(WAIT_FOR_PROVIDER, visit.auth.resume(&mut visit.cookies, None, visit.reviewer)).await;
-    let identity = resumed.ok().and_then(Result::ok).map(|(identity, ..)| identity);
+    let Some(session) = visit.auth.open_session(&visit.cookies, None) else {
+        return see_other("login");
+    };
+    let resumed = timeout(
+        WAIT_FOR_PROVIDER,
+        visit.auth.resume(&mut visit.cookies, None, visit.reviewer),
+    )
+    .await;
+    let identity = resumed
+        .ok()
+        .and_then(Result::ok)
+        .map(|(identity, ..)| identity);
     Ok(pages::sign_out(&session.name, identity.as_deref()))
 }
 
@@ -28,7 +37,9 @@ pub(super) async fn open(visit: &mut Visit<'_>) -> Result<Response, Rejection> {
 pub(super) async fn submit(visit: &mut Visit<'_>) -> Result<Response, Rejection> {
     let mut response = see_other("login")?;
     if let Some(session) = visit.auth.open_session(&visit.cookies, None) {
-        response.extensions_mut().insert(Signed(session.name.clone()));
+        response
+            .extensions_mut()
+            .insert(Signed(session.name.clone()));
         if let Some(revoking) = revoke(&visit.auth, session) {
             let _ = timeout(WAIT_FOR_PROVIDER, revoking).await;
         }
@@ -39,7 +50,12 @@ pub(super) async fn submit(visit: &mut Visit<'_>) -> Result<Response, Rejection>
 }
 
 /// It goes on when the future is dropped.
-pub(super) fn revoke(auth: &Auth, session: Session) -> Option<BoxFuture<'static, Result<(), Denial>>> {
-    let Proof::User { standing, .. } = session.proof else { return None };
+pub(super) fn revoke(
+    auth: &Auth,
+    session: Session,
+) -> Option<BoxFuture<'static, Result<(), Denial>>> {
+    let Proof::User { standing, .. } = session.proof else {
+        return None;
+    };
     Some(auth.oidc.as_ref()?.revoke(standing))
 }

@@ -82,7 +82,11 @@ impl SignInRoute {
     pub async fn respond(self, visit: &mut Visit<'_>) -> Result<Response, Rejection> {
         let is_post = match *visit.request.method() {
             Method::GET | Method::HEAD => false,
-            Method::POST if visit.cluster.is_none() && matches!(self, Self::Login | Self::Logout) => true,
+            Method::POST
+                if visit.cluster.is_none() && matches!(self, Self::Login | Self::Logout) =>
+            {
+                true
+            }
             _ => {
                 return Err(Rejection::fixed(
                     405,
@@ -91,8 +95,13 @@ impl SignInRoute {
                 ));
             }
         };
-        if is_post && is_cross_origin(visit.request, visit.router.public_url.as_ref()) == Some(true) {
-            return Err(Rejection::fixed(403, "cross-site", "only the gateway's own page may sign someone in or out"));
+        if is_post && is_cross_origin(visit.request, visit.router.public_url.as_ref()) == Some(true)
+        {
+            return Err(Rejection::fixed(
+                403,
+                "cross-site",
+                "only the gateway's own page may sign someone in or out",
+            ));
         }
         match (self, visit.cluster.is_some()) {
             (Self::WhoAmI, _) => {
@@ -128,7 +137,10 @@ impl Visit<'_> {
 
 pub fn redirect(status: StatusCode, location: &str) -> Result<Response, Rejection> {
     let mut response = body::response(status, body::HTML, "");
-    response.headers_mut().insert(LOCATION, location.try_into().map_err(|_| ClientError::Malformed)?);
+    response.headers_mut().insert(
+        LOCATION,
+        location.try_into().map_err(|_| ClientError::Malformed)?,
+    );
     Ok(response)
 }
 

@@ -14,7 +14,10 @@ use crate::body::Response;
 use crate::html;
 use crate::rejection::Rejection;
 
-const STYLE: &str = concat!(include_str!("../../templates/page.css"), include_str!("../../templates/sign_in.css"));
+const STYLE: &str = concat!(
+    include_str!("../../templates/page.css"),
+    include_str!("../../templates/sign_in.css")
+);
 const SCRIPT: &str = include_str!("../../templates/sign_in.js");
 
 #[derive(Template)]
@@ -69,7 +72,11 @@ struct BarTemplate {
     root: String,
 }
 
-pub(super) fn sign_in(visit: &Visit<'_>, destination: &ReturnTo, complaint: Option<&str>) -> Response {
+pub(super) fn sign_in(
+    visit: &Visit<'_>,
+    destination: &ReturnTo,
+    complaint: Option<&str>,
+) -> Response {
     let is_signed_out = visit.cookies.get(SIGNED_OUT).is_some();
     page(&SignInPage {
         visitor: Visitor::default(),
@@ -87,28 +94,48 @@ pub(super) fn sign_in(visit: &Visit<'_>, destination: &ReturnTo, complaint: Opti
 }
 
 pub(super) fn sign_out(name: &str, identity: Option<&Identity>) -> Response {
-    page(&SignOutPage { visitor: Visitor::default(), name, identity })
+    page(&SignOutPage {
+        visitor: Visitor::default(),
+        name,
+        identity,
+    })
 }
 
 pub(super) fn next_step(url: &str) -> Response {
-    page(&NextStepPage { visitor: Visitor::default(), url })
+    page(&NextStepPage {
+        visitor: Visitor::default(),
+        url,
+    })
 }
 
 pub fn refusal_page(rejection: &Rejection, identity: &Identity, home: Option<&Home>) -> Response {
     let root = home.map(|home| home.link().to_owned());
-    let visitor = root.as_ref().map(|root| identity.as_visitor(root)).unwrap_or_default();
-    rejection.label(page(&RefusalPage { visitor, rejection, root }))
+    let visitor = root
+        .as_ref()
+        .map(|root| identity.as_visitor(root))
+        .unwrap_or_default();
+    rejection.label(page(&RefusalPage {
+        visitor,
+        rejection,
+        root,
+    }))
 }
 
 /// Explains why a cluster's UI does not open on the shared origin.
 pub fn untrusted_page(identity: &Identity, home: &Home) -> Response {
-    let page = page(&UntrustedPage { visitor: identity.as_visitor(home.link()), root: home.link().into() });
+    let page = page(&UntrustedPage {
+        visitor: identity.as_visitor(home.link()),
+        root: home.link().into(),
+    });
     Rejection::fixed(403, "untrusted-page", "").label(page)
 }
 
 /// HTML to go after Flink's own page. `root` leads from there to the sign-in routes.
 pub fn ui_bar(identity: &Identity, root: &str, home: Option<&Home>) -> String {
-    let bar = BarTemplate { visitor: identity.as_visitor(root), root: home.map(Home::link).unwrap_or_default().into() };
+    let bar = BarTemplate {
+        visitor: identity.as_visitor(root),
+        root: home.map(Home::link).unwrap_or_default().into(),
+    };
     html::render(&bar)
 }
 
@@ -133,6 +160,9 @@ fn page(template: &impl Template) -> Response {
     let headers = response.headers_mut();
     headers.insert(REFERRER_POLICY, HeaderValue::from_static("same-origin"));
     // A cluster's page that opened this window loses its hold on it.
-    headers.insert("cross-origin-opener-policy", HeaderValue::from_static("same-origin"));
+    headers.insert(
+        "cross-origin-opener-policy",
+        HeaderValue::from_static("same-origin"),
+    );
     response
 }

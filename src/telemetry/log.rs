@@ -23,12 +23,17 @@ pub fn init_log(log: &Log) -> io::Result<()> {
     let filter = Targets::new()
         .with_target(env!("CARGO_CRATE_NAME"), level)
         .with_targets([("access", Level::INFO), ("audit", Level::INFO)]);
-    let lines = fmt::layer().with_writer(LogQueue::start()?).log_internal_errors(false);
+    let lines = fmt::layer()
+        .with_writer(LogQueue::start()?)
+        .log_internal_errors(false);
     let lines = match log.format {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(filter).with(lines).init();
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(lines)
+        .init();
     Ok(())
 }
 

@@ -24,8 +24,12 @@ struct Backlog {
     dropped: u64,
 }
 
-static BACKLOG: Mutex<Backlog> =
-    Mutex::new(Backlog { bytes: Vec::new(), writing_since: None, has_failed: false, dropped: 0 });
+static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog {
+    bytes: Vec::new(),
+    writing_since: None,
+    has_failed: false,
+    dropped: 0,
+});
 static CHANGED: Condvar = Condvar::new();
 
 pub(super) struct LogQueue {
@@ -34,7 +38,9 @@ pub(super) struct LogQueue {
 
 impl LogQueue {
     pub fn start() -> io::Result<Self> {
-        std::thread::Builder::new().name("log".into()).spawn(write_for_ever)?;
+        std::thread::Builder::new()
+            .name("log".into())
+            .spawn(write_for_ever)?;
         Ok(Self { may_drop: true })
     }
 }
@@ -47,7 +53,9 @@ impl MakeWriter<'_> for LogQueue {
     }
 
     fn make_writer_for(&self, event: &Metadata<'_>) -> Self {
-        Self { may_drop: event.name() != MUST_KEEP }
+        Self {
+            may_drop: event.name() != MUST_KEEP,
+        }
     }
 }
 
@@ -77,8 +85,9 @@ fn write_for_ever() {
         // In pieces, so that a slow reader shows progress.
         for piece in batch.chunks(16 * 1024) {
             backlog.writing_since = Some(Instant::now());
-            backlog.has_failed =
-                parking_lot::MutexGuard::unlocked(&mut backlog, || io::stderr().write_all(piece).is_err());
+            backlog.has_failed = parking_lot::MutexGuard::unlocked(&mut backlog, || {
+                io::stderr().write_all(piece).is_err()
+            });
         }
         backlog.writing_since = None;
         drop(backlog);
@@ -95,7 +104,9 @@ pub async fn log_is_flowing() -> bool {
         let (blocked_for, is_full, has_failed) = {
             let backlog = BACKLOG.lock();
             (
-                backlog.writing_since.map_or(Duration::ZERO, |since| since.elapsed()),
+                backlog
+                    .writing_since
+                    .map_or(Duration::ZERO, |since| since.elapsed()),
                 backlog.bytes.len() > 2 * ROOM,
                 backlog.has_failed,
             )
@@ -116,6 +127,7 @@ pub fn dropped_log_lines() -> u64 {
 
 /// Waits briefly for what has been logged to be written.
 pub fn flush_log() {
-    let is_busy = |backlog: &mut Backlog| !backlog.bytes.is_empty() || backlog.writing_since.is_some();
+    let is_busy =
+        |backlog: &mut Backlog| !backlog.bytes.is_empty() || backlog.writing_since.is_some();
     CHANGED.wait_while_for(&mut BACKLOG.lock(), is_busy, PATIENCE);
 }

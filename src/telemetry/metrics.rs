@@ -6,7 +6,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, Result};
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    Result,
+};
 
 use crate::flink::Operation;
 
@@ -26,7 +29,10 @@ pub struct Metrics {
     last_reload: IntGauge,
 }
 
-fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: Result<C>,
+) -> Result<C> {
     let collector = collector?;
     registry.register(Box::new(collector.clone()))?;
     Ok(collector)
@@ -34,32 +40,58 @@ fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Resu
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        const BUCKETS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 900.0];
+        const BUCKETS: [f64; 13] = [
+            0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 900.0,
+        ];
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ))?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("flink_gateway");
         let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
-        let counters = |name, help, label| register(&registry, IntCounterVec::new(opts(name, help), &[label]));
+        let counters =
+            |name, help, label| register(&registry, IntCounterVec::new(opts(name, help), &[label]));
 
-        let build = opts("build_info", "The running version.").const_label("version", env!("CARGO_PKG_VERSION"));
+        let build = opts("build_info", "The running version.")
+            .const_label("version", env!("CARGO_PKG_VERSION"));
         register(&registry, IntGauge::with_opts(build))?.set(1);
-        let durations = HistogramOpts::from(opts("request_duration_seconds", "Time to the start of the response."))
-            .buckets(BUCKETS.into());
+        let durations = HistogramOpts::from(opts(
+            "request_duration_seconds",
+            "Time to the start of the response.",
+        ))
+        .buckets(BUCKETS.into());
         let this = Self {
             durations: register(&registry, HistogramVec::new(durations, &["operation"]))?,
             duration_of: std::array::from_fn(|_| OnceLock::new()),
             unrouted: StatusCounts::default(),
-            rejections: counters("rejections_total", "Errors that the gateway made.", "reason")?,
+            rejections: counters(
+                "rejections_total",
+                "Errors that the gateway made.",
+                "reason",
+            )?,
             shared_reads: register(
                 &registry,
-                IntCounter::with_opts(opts("shared_reads_total", "Reads that got another read's response.")),
+                IntCounter::with_opts(opts(
+                    "shared_reads_total",
+                    "Reads that got another read's response.",
+                )),
             )?,
             client_connections: gauge("client_connections", "Open client connections.")?,
             io_threads: gauge("io_threads", "Event loops that carry the traffic.")?,
-            failing_watches: gauge("discovery_failing_watches", "Kubernetes watches whose last attempt failed.")?,
-            reloads: counters("config_reloads_total", "Reloads of the configuration.", "result")?,
-            last_reload: gauge("config_last_reload_successful", "0 while a broken configuration is being ignored.")?,
+            failing_watches: gauge(
+                "discovery_failing_watches",
+                "Kubernetes watches whose last attempt failed.",
+            )?,
+            reloads: counters(
+                "config_reloads_total",
+                "Reloads of the configuration.",
+                "result",
+            )?,
+            last_reload: gauge(
+                "config_last_reload_successful",
+                "0 while a broken configuration is being ignored.",
+            )?,
             registry,
         };
         // Present from the start, so that `increase` sees the first of each.
@@ -72,13 +104,18 @@ impl Metrics {
 
     /// `None` stands for the gateway's own routes.
     pub fn observe(&self, operation: Option<Operation>, took: Duration) {
-        let (index, name) =
-            operation.map_or((Operation::COUNT, "fleet"), |operation| (operation as usize, operation.name()));
-        self.duration_of[index].get_or_init(|| self.durations.with_label_values(&[name])).observe(took.as_secs_f64());
+        let (index, name) = operation.map_or((Operation::COUNT, "fleet"), |operation| {
+            (operation as usize, operation.name())
+        });
+        self.duration_of[index]
+            .get_or_init(|| self.durations.with_label_values(&[name]))
+            .observe(took.as_secs_f64());
     }
 
     pub fn reloaded(&self, well: bool) {
-        self.reloads.with_label_values(&[if well { "success" } else { "failure" }]).inc();
+        self.reloads
+            .with_label_values(&[if well { "success" } else { "failure" }])
+            .inc();
         self.last_reload.set(well.into());
     }
 

@@ -32,24 +32,45 @@ pub struct Spans {
 impl Spans {
     /// Call this on the control thread, which then sends the batches.
     pub fn start(section: &Tracing, tls: Connector) -> Result<Self> {
-        let collector = Collector { https: Https(tls), control: Handle::current() };
-        let base = section.otlp_endpoint.0.as_str().trim_end_matches('/').trim_end_matches("/v1/traces");
-        let exporter =
-            SpanExporter::builder().with_http().with_http_client(collector).with_endpoint(format!("{base}/v1/traces"));
+        let collector = Collector {
+            https: Https(tls),
+            control: Handle::current(),
+        };
+        let base = section
+            .otlp_endpoint
+            .0
+            .as_str()
+            .trim_end_matches('/')
+            .trim_end_matches("/v1/traces");
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(collector)
+            .with_endpoint(format!("{base}/v1/traces"));
         let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| NAME.into());
         let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-        let resource = Resource::builder().with_service_name(name).with_attribute(version).build();
-        let provider =
-            SdkTracerProvider::builder().with_batch_exporter(exporter.build()?).with_resource(resource).build();
-        Ok(Self { tracer: provider.tracer(NAME), provider })
+        let resource = Resource::builder()
+            .with_service_name(name)
+            .with_attribute(version)
+            .build();
+        let provider = SdkTracerProvider::builder()
+            .with_batch_exporter(exporter.build()?)
+            .with_resource(resource)
+            .build();
+        Ok(Self {
+            tracer: provider.tracer(NAME),
+            provider,
+        })
     }
 
     /// Continues the trace that the headers name, and makes them name the new span.
     pub fn begin(&self, headers: &mut HeaderMap) -> Span {
         let propagator = TraceContextPropagator::new();
         let parent = propagator.extract_with_context(&Context::new(), &HeaderExtractor(headers));
-        let span =
-            self.tracer.span_builder("request").with_kind(SpanKind::Server).start_with_context(&self.tracer, &parent);
+        let span = self
+            .tracer
+            .span_builder("request")
+            .with_kind(SpanKind::Server)
+            .start_with_context(&self.tracer, &parent);
         let own = Context::new().with_remote_span_context(span.span_context().clone());
         propagator.inject_context(&own, &mut HeaderInjector(headers));
         span
@@ -57,7 +78,10 @@ impl Spans {
 
     /// Waits briefly for the last spans to be sent.
     pub async fn flush(&'static self) {
-        let _ = tokio::task::spawn_blocking(|| self.provider.shutdown_with_timeout(Duration::from_secs(1))).await;
+        let _ = tokio::task::spawn_blocking(|| {
+            self.provider.shutdown_with_timeout(Duration::from_secs(1))
+        })
+        .await;
     }
 }
 
@@ -69,18 +93,26 @@ struct Collector {
 
 #[async_trait]
 impl HttpClient for Collector {
-    async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
+    async fn send_bytes(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<Bytes>, HttpError> {
         static WARNING: Occasional = Occasional::new();
         let https = self.https.clone();
-        let outcome = self.control.spawn(async move { in_time(https.send(request.map(Vec::from))).await }).await?;
+        let outcome = self
+            .control
+            .spawn(async move { in_time(https.send(request.map(Vec::from))).await })
+            .await?;
         let cause = match &outcome {
-            Ok(response) => {
-                (!response.status().is_success()).then(|| format!("it responded with {}", response.status()))
-            }
+            Ok(response) => (!response.status().is_success())
+                .then(|| format!("it responded with {}", response.status())),
             Err(error) => Some(format!("{error:#}")),
         };
         if let Some(error) = cause.filter(|_| WARNING.is_due()) {
-            warn!(error, "spans cannot be exported; tracing.otlp_endpoint takes OTLP over HTTP, usually on port 4318");
+            warn!(
+                error,
+                "spans cannot be exported; tracing.otlp_endpoint takes OTLP over HTTP, usually on port 4318"
+            );
         }
         Ok(outcome?.map(Bytes::from))
     }

@@ -6,12 +6,15 @@ use x509_parser::public_key::PublicKey;
 use x509_parser::x509::X509Version;
 
 pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
-    x509_parser::parse_x509_certificate(der).map(|(_, parsed)| parsed).map_err(|_| CertificateError::BadEncoding)
+    x509_parser::parse_x509_certificate(der)
+        .map(|(_, parsed)| parsed)
+        .map_err(|_| CertificateError::BadEncoding)
 }
 
 /// As OpenSSL and Java decide it. Version 1 has no way to say so, and its roots count as CAs.
 pub(super) fn is_ca(certificate: &X509Certificate<'_>) -> bool {
-    certificate.is_ca() || certificate.version() == X509Version::V1 && certificate.subject() == certificate.issuer()
+    certificate.is_ca()
+        || certificate.version() == X509Version::V1 && certificate.subject() == certificate.issuer()
 }
 
 /// The kind of the certificate's key, if rustls cannot use it.
@@ -21,16 +24,23 @@ pub(super) fn unsupported_key(certificate: &X509Certificate<'_>) -> Option<&'sta
     match &*key.algorithm.algorithm.to_id_string() {
         "1.2.840.113549.1.1.1" => match key.parsed() {
             // In bytes, less the sign's.
-            Ok(PublicKey::RSA(rsa)) => match rsa.modulus.iter().skip_while(|byte| **byte == 0).count() {
-                ..256 => Some("RSA under 2048 bits"),
-                256..=1024 => None,
-                _ => Some("RSA over 8192 bits"),
-            },
+            Ok(PublicKey::RSA(rsa)) => {
+                match rsa.modulus.iter().skip_while(|byte| **byte == 0).count() {
+                    ..256 => Some("RSA under 2048 bits"),
+                    256..=1024 => None,
+                    _ => Some("RSA over 8192 bits"),
+                }
+            }
             _ => None,
         },
         "1.2.840.10045.2.1" => {
-            let curve = key.algorithm.parameters.as_ref().and_then(|curve| curve.as_oid().ok());
-            let is_known = curve.is_some_and(|curve| P256_P384_P521.contains(&&*curve.to_id_string()));
+            let curve = key
+                .algorithm
+                .parameters
+                .as_ref()
+                .and_then(|curve| curve.as_oid().ok());
+            let is_known =
+                curve.is_some_and(|curve| P256_P384_P521.contains(&&*curve.to_id_string()));
             (!is_known).then_some("EC on another curve, or with explicit parameters")
         }
         "1.2.840.113549.1.1.10" => Some("RSA-PSS"),

@@ -34,12 +34,26 @@ impl PartialEq for Connector {
 impl Connector {
     /// Trusts this PEM file, or without one the system's roots, and shows no certificate.
     pub fn trusting(ca_file: Option<&Path>, files: &mut Files) -> Result<Self> {
-        Self::load(&TlsFiles { trust: ca_file.map(|file| Trust::Pem(file.into())), identity: None }, files)
+        Self::load(
+            &TlsFiles {
+                trust: ca_file.map(|file| Trust::Pem(file.into())),
+                identity: None,
+            },
+            files,
+        )
     }
 
     pub fn load(wanted: &TlsFiles, files: &mut Files) -> Result<Self> {
-        let trusted = wanted.trust.as_ref().map(|trust| stores::trusted(trust, files)).transpose()?;
-        let key_pair = wanted.identity.as_ref().map(|identity| stores::key_pair(identity, files)).transpose()?;
+        let trusted = wanted
+            .trust
+            .as_ref()
+            .map(|trust| stores::trusted(trust, files))
+            .transpose()?;
+        let key_pair = wanted
+            .identity
+            .as_ref()
+            .map(|identity| stores::key_pair(identity, files))
+            .transpose()?;
         let roots = trusted.as_ref().map(|trusted| trusted.roots().into());
         let trusted = trusted.unwrap_or_default();
         let chain = key_pair.as_ref().map(|pair| pair.cert.clone());
@@ -53,7 +67,10 @@ impl Connector {
             Some(pair) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair))),
             None => builder.with_no_client_auth(),
         };
-        Ok(Self { config: Arc::new(config), made_from })
+        Ok(Self {
+            config: Arc::new(config),
+            made_from,
+        })
     }
 
     pub fn connector(&self) -> TlsConnector {
@@ -104,7 +121,13 @@ impl ServerCertVerifier for ClusterVerifier {
             let roots = self.roots.clone().unwrap_or_else(system_roots);
             let parsed = ParsedCertificate::try_from(certificate)?;
             let algorithms = PROVIDER.signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, algorithms)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &roots,
+                intermediates,
+                now,
+                algorithms,
+            )?;
             verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())

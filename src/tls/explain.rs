@@ -72,7 +72,8 @@ fn explain_certificate(error: &CertificateError) -> Option<&'static str> {
         InvalidPurpose | InvalidPurposeContext { .. } => {
             "its TLS certificate's extended key usage rules this out; a server needs serverAuth, and a client clientAuth"
         }
-        UnsupportedSignatureAlgorithmContext { .. } | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+        UnsupportedSignatureAlgorithmContext { .. }
+        | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
             "its TLS certificate is signed with an unsupported algorithm, such as SHA-1, DSA, or RSA-PSS with a \
              salt longer than the hash; reissue it with SHA-256, or trust that very certificate"
         }

@@ -24,11 +24,19 @@ pub(super) fn is_jks(file: &[u8]) -> bool {
 }
 
 pub(super) fn entries<'a>(file: &'a [u8], password: &str) -> Result<Vec<StoreEntry<'a>>> {
-    let (mut rest, checksum) = file.split_last_chunk::<SHA1_OUTPUT_LEN>().context("it is cut short")?;
+    let (mut rest, checksum) = file
+        .split_last_chunk::<SHA1_OUTPUT_LEN>()
+        .context("it is cut short")?;
     // The format mixes this phrase into its checksum.
-    ensure!(sha1(password, &[b"Mighty Aphrodite", rest]) == *checksum, "the password is wrong, or the file is damaged");
+    ensure!(
+        sha1(password, &[b"Mighty Aphrodite", rest]) == *checksum,
+        "the password is wrong, or the file is damaged"
+    );
     take(&mut rest, JKS.len())?;
-    ensure!(rest.try_get_u32()? == 2, "version 1 of JKS is not supported; {CONVERT}");
+    ensure!(
+        rest.try_get_u32()? == 2,
+        "version 1 of JKS is not supported; {CONVERT}"
+    );
     (0..rest.try_get_u32()?).map(|_| entry(&mut rest)).collect()
 }
 
@@ -37,7 +45,12 @@ fn entry<'a>(rest: &mut &'a [u8]) -> Result<StoreEntry<'a>> {
     match tag {
         1 => {
             let key = EncryptedKey(blob(rest)?);
-            Ok(StoreEntry::Key(key, (0..rest.try_get_u32()?).map(|_| certificate(rest)).collect::<Result<_>>()?))
+            Ok(StoreEntry::Key(
+                key,
+                (0..rest.try_get_u32()?)
+                    .map(|_| certificate(rest))
+                    .collect::<Result<_>>()?,
+            ))
         }
         2 => certificate(rest).map(StoreEntry::Trusted),
         _ => bail!("a JCEKS store that holds secret keys is not supported; {CONVERT}"),
@@ -68,25 +81,58 @@ impl EncryptedKey<'_> {
     pub fn decrypt(&self, password: &str) -> Result<PrivatePkcs8KeyDer<'static>> {
         const JKS_CIPHER: &str = "1.3.6.1.4.1.42.2.17.1.1";
         let (cipher, data) = self.cipher_and_data().context("its key is damaged")?;
-        ensure!(cipher == JKS_CIPHER, "a private key in a JCEKS store is not supported; {CONVERT}");
-        let (salt, data) = data.split_first_chunk::<SHA1_OUTPUT_LEN>().context("its key is damaged")?;
-        let (encrypted, checksum) = data.split_last_chunk::<SHA1_OUTPUT_LEN>().context("its key is damaged")?;
-        let hashes = std::iter::successors(Some(*salt), |last| Some(sha1(password, &[last]))).skip(1);
-        let key: Vec<_> = encrypted.iter().zip(hashes.flatten()).map(|(byte, mask)| byte ^ mask).collect();
-        ensure!(sha1(password, &[&key]) == *checksum, "its key has another password; set key_password_file");
+        ensure!(
+            cipher == JKS_CIPHER,
+            "a private key in a JCEKS store is not supported; {CONVERT}"
+        );
+        let (salt, data) = data
+            .split_first_chunk::<SHA1_OUTPUT_LEN>()
+            .context("its key is damaged")?;
+        let (encrypted, checksum) = data
+            .split_last_chunk::<SHA1_OUTPUT_LEN>()
+            .context("its key is damaged")?;
+        let hashes =
+            std::iter::successors(Some(*salt), |last| Some(sha1(password, &[last]))).skip(1);
+        let key: Vec<_> = encrypted
+            .iter()
+            .zip(hashes.flatten())
+            .map(|(byte, mask)| byte ^ mask)
+            .collect();
+        ensure!(
+            sha1(password, &[&key]) == *checksum,
+            "its key has another password; set key_password_file"
+        );
         Ok(key.into())
     }
 
     /// The two fields of a PKCS#8 EncryptedPrivateKeyInfo.
     fn cipher_and_data(&self) -> Option<(String, &[u8])> {
         let (_, info) = parse_der(self.0).ok()?;
-        let [algorithm, data] = &info.as_sequence().ok()?[..] else { return None };
-        Some((algorithm.as_sequence().ok()?.first()?.as_oid().ok()?.to_id_string(), data.as_slice().ok()?))
+        let [algorithm, data] = &info.as_sequence().ok()?[..] else {
+            return None;
+        };
+        Some((
+            algorithm
+                .as_sequence()
+                .ok()?
+                .first()?
+                .as_oid()
+                .ok()?
+                .to_id_string(),
+            data.as_slice().ok()?,
+        ))
     }
 }
 
 /// Every hash in the format starts with the password, as Java's UTF-16 characters.
 fn sha1(password: &str, parts: &[&[u8]]) -> [u8; SHA1_OUTPUT_LEN] {
-    let input: Vec<_> = password.encode_utf16().flat_map(u16::to_be_bytes).chain(parts.concat()).collect();
-    digest(&SHA1_FOR_LEGACY_USE_ONLY, &input).as_ref().try_into().expect("SHA-1 gives 20 bytes")
+    let input: Vec<_> = password
+        .encode_utf16()
+        .flat_map(u16::to_be_bytes)
+        .chain(parts.concat())
+        .collect();
+    digest(&SHA1_FOR_LEGACY_USE_ONLY, &input)
+        .as_ref()
+        .try_into()
+        .expect("SHA-1 gives 20 bytes")
 }

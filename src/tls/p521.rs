@@ -33,7 +33,12 @@ impl ActiveKeyExchange for KeyExchange {
         if peer.first() != Some(&UNCOMPRESSED) {
             return Err(invalid);
         }
-        agreement::agree(&self.private, UnparsedPublicKey::new(&ECDH_P521, peer), invalid, |secret| Ok(secret.into()))
+        agreement::agree(
+            &self.private,
+            UnparsedPublicKey::new(&ECDH_P521, peer),
+            invalid,
+            |secret| Ok(secret.into()),
+        )
     }
 
     fn pub_key(&self) -> &[u8] {

@@ -46,10 +46,20 @@ impl ClientVerifier {
     pub fn load(trust: &Trust, files: &mut Files) -> Result<Arc<Self>> {
         let trusted = stores::trusted(trust, files)?;
         let roots = Some(trusted.roots()).filter(|roots| !roots.is_empty());
-        let by_chain = roots.map(|roots| WebPkiClientVerifier::builder_with_provider(roots.into(), PROVIDER.clone()));
+        let by_chain = roots.map(|roots| {
+            WebPkiClientVerifier::builder_with_provider(roots.into(), PROVIDER.clone())
+        });
         let issuer = |der: &CertificateDer<'_>| {
             let parsed = certificate::parse(der).ok()?;
-            Some(if certificate::is_ca(&parsed) { parsed.subject() } else { parsed.issuer() }.as_raw().to_vec())
+            Some(
+                if certificate::is_ca(&parsed) {
+                    parsed.subject()
+                } else {
+                    parsed.issuer()
+                }
+                .as_raw()
+                .to_vec(),
+            )
         };
         let issuers: BTreeSet<_> = trusted.0.iter().filter_map(issuer).collect();
         Ok(Arc::new(Self {
@@ -79,7 +89,10 @@ impl ClientCertVerifier for ClientVerifier {
         if self.trusted.accepts_as_is(certificate)? {
             return Ok(ClientCertVerified::assertion());
         }
-        let by_chain = self.by_chain.as_ref().ok_or(CertificateError::UnknownIssuer)?;
+        let by_chain = self
+            .by_chain
+            .as_ref()
+            .ok_or(CertificateError::UnknownIssuer)?;
         by_chain.verify_client_cert(certificate, intermediates, now)
     }
 
@@ -101,8 +114,14 @@ impl ClientCertificate {
         let subjects = || parsed.iter().map(|parsed| parsed.subject());
         let text = |value: &AttributeTypeAndValue<'_>| value.as_str().ok().map(String::from);
         Self {
-            common_name: subjects().flat_map(|subject| subject.iter_common_name()).find_map(text).unwrap_or_default(),
-            organizations: subjects().flat_map(|subject| subject.iter_organization()).filter_map(text).collect(),
+            common_name: subjects()
+                .flat_map(|subject| subject.iter_common_name())
+                .find_map(text)
+                .unwrap_or_default(),
+            organizations: subjects()
+                .flat_map(|subject| subject.iter_organization())
+                .filter_map(text)
+                .collect(),
             chain: chain.into(),
             accepted: None.into(),
         }
@@ -115,7 +134,9 @@ impl ClientCertificate {
         accepted.take_if(|(by, at)| by.as_ptr() != Arc::as_ptr(verifier) || at.elapsed() > RECHECK);
         if let (None, [own, intermediates @ ..]) = (&*accepted, &self.chain[..]) {
             let verdict = verifier.verify_client_cert(own, intermediates, UnixTime::now());
-            *accepted = verdict.ok().map(|_| (Arc::downgrade(verifier), Instant::now()));
+            *accepted = verdict
+                .ok()
+                .map(|_| (Arc::downgrade(verifier), Instant::now()));
         }
         accepted.is_some()
     }

@@ -14,7 +14,8 @@ use crate::config::{Files, KeyPairFiles, Store, Trust};
 
 pub(super) type Certificates = Vec<CertificateDer<'static>>;
 
-const SUPPORTED_KEYS: &str = "use RSA of 2048 to 8192 bits, EC on P-256, P-384 or P-521, or Ed25519";
+const SUPPORTED_KEYS: &str =
+    "use RSA of 2048 to 8192 bits, EC on P-256, P-384 or P-521, or Ed25519";
 const STORES: &str = "A PKCS12 or JKS file goes under `keystore` or `truststore`";
 
 pub(super) fn trusted(trust: &Trust, files: &mut Files) -> Result<Trusted> {
@@ -23,7 +24,11 @@ pub(super) fn trusted(trust: &Trust, files: &mut Files) -> Result<Trusted> {
         Trust::Store(store) => store,
     };
     let trusted = open(store, files)?.trusted;
-    ensure!(!trusted.is_empty(), "{} holds no certificate", store.file.display());
+    ensure!(
+        !trusted.is_empty(),
+        "{} holds no certificate",
+        store.file.display()
+    );
     Ok(Trusted(trusted))
 }
 
@@ -34,9 +39,23 @@ pub(super) fn key_pair(identity: &KeyPairFiles, files: &mut Files) -> Result<Cer
             certified(certificates(chain, files)?, key)
         }
         KeyPairFiles::Store(store) => {
-            let (Contents { mut keys, chain, .. }, file) = (open(store, files)?, store.file.display());
-            ensure!(keys.len() == 1, "{file} holds {} private keys; it needs exactly one", keys.len());
-            certified(chain, keys.remove(0).with_context(|| format!("{file} cannot be used"))?.into())
+            let (
+                Contents {
+                    mut keys, chain, ..
+                },
+                file,
+            ) = (open(store, files)?, store.file.display());
+            ensure!(
+                keys.len() == 1,
+                "{file} holds {} private keys; it needs exactly one",
+                keys.len()
+            );
+            certified(
+                chain,
+                keys.remove(0)
+                    .with_context(|| format!("{file} cannot be used"))?
+                    .into(),
+            )
         }
     }
 }
@@ -46,18 +65,27 @@ fn certified(mut chain: Certificates, key: PrivateKeyDer<'static>) -> Result<Cer
     let key = PROVIDER.key_provider.load_private_key(key).ok();
     let public = key.as_ref().and_then(|key| key.public_key());
     let fits = |der: &CertificateDer<'_>| {
-        certificate::parse(der).is_ok_and(|parsed| Some(parsed.public_key().raw) == public.as_deref())
+        certificate::parse(der)
+            .is_ok_and(|parsed| Some(parsed.public_key().raw) == public.as_deref())
     };
     let own = chain.iter().position(fits);
     let first = chain.first().and_then(|der| certificate::parse(der).ok());
-    match (key, own, first.and_then(|first| certificate::unsupported_key(&first))) {
+    match (
+        key,
+        own,
+        first.and_then(|first| certificate::unsupported_key(&first)),
+    ) {
         (Some(key), Some(own), _) => {
             chain[..=own].rotate_right(1);
             Ok(CertifiedKey::new(chain, key))
         }
-        (.., Some(kind)) => bail!("the certificate's key is {kind}, which is not supported; {SUPPORTED_KEYS}"),
+        (.., Some(kind)) => {
+            bail!("the certificate's key is {kind}, which is not supported; {SUPPORTED_KEYS}")
+        }
         (None, ..) => {
-            bail!("the private key is encrypted, damaged or of an unsupported kind; {SUPPORTED_KEYS}. {STORES}")
+            bail!(
+                "the private key is encrypted, damaged or of an unsupported kind; {SUPPORTED_KEYS}. {STORES}"
+            )
         }
         _ => bail!("the key does not fit the certificate"),
     }
@@ -68,11 +96,14 @@ fn without_bom(pem: &[u8]) -> &[u8] {
 }
 
 fn mentions(file: &[u8], text: &str) -> bool {
-    file.windows(text.len()).any(|window| window == text.as_bytes())
+    file.windows(text.len())
+        .any(|window| window == text.as_bytes())
 }
 
 fn read(path: &Path, files: &mut Files) -> Result<Vec<u8>> {
-    files.bytes(path).with_context(|| format!("{} cannot be read", path.display()))
+    files
+        .bytes(path)
+        .with_context(|| format!("{} cannot be read", path.display()))
 }
 
 /// These messages leave out the path and the content, either of which may be a key.
@@ -86,7 +117,11 @@ fn private_key(path: &Path, files: &mut Files) -> Result<PrivateKeyDer<'static>>
     PrivateKeyDer::from_pem_slice(without_bom(&file))
         .ok()
         .or_else(|| file.try_into().ok())
-        .with_context(|| format!("key_file holds no unencrypted PEM or DER private key; {SUPPORTED_KEYS}. {STORES}"))
+        .with_context(|| {
+            format!(
+                "key_file holds no unencrypted PEM or DER private key; {SUPPORTED_KEYS}. {STORES}"
+            )
+        })
 }
 
 fn certificates(path: &Path, files: &mut Files) -> Result<Certificates> {
@@ -95,12 +130,17 @@ fn certificates(path: &Path, files: &mut Files) -> Result<Certificates> {
     if certificate::parse(&file).is_ok() {
         return Ok(vec![file.into()]);
     }
-    let found: Result<Certificates, _> = CertificateDer::pem_slice_iter(without_bom(&file)).collect();
+    let found: Result<Certificates, _> =
+        CertificateDer::pem_slice_iter(without_bom(&file)).collect();
     match found {
         Ok(found) if found.iter().any(|der| certificate::parse(der).is_ok()) => Ok(found),
-        _ if mentions(&file, "BEGIN CERTIFICATE-") => bail!("{path} holds a damaged PEM certificate"),
+        _ if mentions(&file, "BEGIN CERTIFICATE-") => {
+            bail!("{path} holds a damaged PEM certificate")
+        }
         _ if mentions(&file, "BEGIN PKCS7") => {
-            bail!("{path} is a PKCS7 bundle, which is not supported; convert it with `openssl pkcs7 -print_certs`")
+            bail!(
+                "{path} is a PKCS7 bundle, which is not supported; convert it with `openssl pkcs7 -print_certs`"
+            )
         }
         _ if mentions(&file, "BEGIN TRUSTED CERTIFICATE") => {
             bail!(
@@ -125,15 +165,27 @@ struct Contents {
 
 fn open(store: &Store, files: &mut Files) -> Result<Contents> {
     let file = read(&store.file, files)?;
-    let password = files.secret(&store.password_file).map_err(|error| anyhow!("password_file {error}"))?;
+    let password = files
+        .secret(&store.password_file)
+        .map_err(|error| anyhow!("password_file {error}"))?;
     let key_password = match &store.key_password_file {
-        Some(path) => files.secret(path).map_err(|error| anyhow!("key_password_file {error}"))?,
+        Some(path) => files
+            .secret(path)
+            .map_err(|error| anyhow!("key_password_file {error}"))?,
         None => password.clone(),
     };
     // The name says nothing: keytool writes PKCS12 into files called .jks.
-    let contents =
-        if jks::is_jks(&file) { open_jks(&file, &password, &key_password) } else { open_pkcs12(&file, &password) };
-    contents.with_context(|| format!("{} does not open as a PKCS12 or JKS store", store.file.display()))
+    let contents = if jks::is_jks(&file) {
+        open_jks(&file, &password, &key_password)
+    } else {
+        open_pkcs12(&file, &password)
+    };
+    contents.with_context(|| {
+        format!(
+            "{} does not open as a PKCS12 or JKS store",
+            store.file.display()
+        )
+    })
 }
 
 fn open_pkcs12(file: &[u8], password: &str) -> Result<Contents> {
@@ -146,8 +198,15 @@ fn open_pkcs12(file: &[u8], password: &str) -> Result<Contents> {
         _ if mentions(file, "-----BEGIN") => anyhow!("it is PEM, which goes under ca_file, cert_file or key_file"),
         other => anyhow!("{other}; check the file and its password"),
     })?;
-    let keys = archive.keys.iter().map(|bag| Ok(bag.key.as_der().to_vec().into())).collect();
-    let mut contents = Contents { keys, ..Contents::default() };
+    let keys = archive
+        .keys
+        .iter()
+        .map(|bag| Ok(bag.key.as_der().to_vec().into()))
+        .collect();
+    let mut contents = Contents {
+        keys,
+        ..Contents::default()
+    };
     for bag in archive.certs {
         let der = CertificateDer::from(bag.cert.as_der().to_vec());
         // `openssl pkcs12 -export -nokeys` does not mark its certificates as trusted.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::verify_tls13_signature_with_raw_key;
 use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
-use rustls::{CertificateError, DigitallySignedStruct, Error, OtherError, PeerMisbehaved, RootCertStore};
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, OtherError, PeerMisbehaved, RootCertStore,
+};
 use x509_parser::x509::X509Version;
 
 use super::{PROVIDER, certificate};
@@ -32,7 +34,9 @@ pub(super) struct Trusted(pub Vec<CertificateDer<'static>>);
 impl Trusted {
     /// Those that may vouch for others. Were any certificate a root, its holder could issue itself any name.
     pub fn roots(&self) -> RootCertStore {
-        let is_ca = |der: &&CertificateDer<'_>| certificate::parse(der).is_ok_and(|parsed| certificate::is_ca(&parsed));
+        let is_ca = |der: &&CertificateDer<'_>| {
+            certificate::parse(der).is_ok_and(|parsed| certificate::is_ca(&parsed))
+        };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.0.iter().filter(is_ca).cloned());
         roots
@@ -62,8 +66,17 @@ pub(super) fn verify_tls13_signature(
     der: &CertificateDer<'_>,
     signed: &DigitallySignedStruct,
 ) -> Result<HandshakeSignatureValid, Error> {
-    let key = certificate::parse(der)?.tbs_certificate.subject_pki.raw.into();
-    verify_tls13_signature_with_raw_key(message, &key, signed, &PROVIDER.signature_verification_algorithms)
+    let key = certificate::parse(der)?
+        .tbs_certificate
+        .subject_pki
+        .raw
+        .into();
+    verify_tls13_signature_with_raw_key(
+        message,
+        &key,
+        signed,
+        &PROVIDER.signature_verification_algorithms,
+    )
 }
 
 pub(super) fn verify_tls12_signature(
@@ -71,14 +84,19 @@ pub(super) fn verify_tls12_signature(
     der: &CertificateDer<'_>,
     signed: &DigitallySignedStruct,
 ) -> Result<HandshakeSignatureValid, Error> {
-    let key = SubjectPublicKeyInfoDer::from(certificate::parse(der)?.tbs_certificate.subject_pki.raw);
-    let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+    let key =
+        SubjectPublicKeyInfoDer::from(certificate::parse(der)?.tbs_certificate.subject_pki.raw);
+    let key =
+        webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
     let mut schemes = PROVIDER.signature_verification_algorithms.mapping.iter();
     let (_, algorithms) = schemes
         .find(|(scheme, _)| *scheme == signed.scheme)
         .ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
     // In TLS 1.2 a scheme does not fix the curve, so it stands for several algorithms.
-    if algorithms.iter().any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok()) {
+    if algorithms.iter().any(|algorithm| {
+        key.verify_signature(*algorithm, message, signed.signature())
+            .is_ok()
+    }) {
         Ok(HandshakeSignatureValid::assertion())
     } else {
         Err(CertificateError::BadSignature.into())
@@ -92,7 +110,9 @@ macro_rules! verify_handshake_signatures {
         $crate::tls::trust::verify_handshake_signatures!(verify_tls13_signature);
 
         fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
-            $crate::tls::PROVIDER.signature_verification_algorithms.supported_schemes()
+            $crate::tls::PROVIDER
+                .signature_verification_algorithms
+                .supported_schemes()
         }
     };
     ($method:ident) => {

@@ -21,11 +21,20 @@ pub(super) struct Admit;
 impl Middleware for Admit {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let call = Call::of(request);
         let lease = Arc::new(wait_for_lease(call).await?);
-        let lease = scopeguard::guard(call.lease.get_or_init(|| lease).clone(), |lease| lease.release());
-        let socket = call.payer.charge(Resource::Sockets, 1).map_err(NotSent::Exhausted)?;
+        let lease = scopeguard::guard(call.lease.get_or_init(|| lease).clone(), |lease| {
+            lease.release()
+        });
+        let socket = call
+            .payer
+            .charge(Resource::Sockets, 1)
+            .map_err(NotSent::Exhausted)?;
         let response = next.run(request).await?;
         match response.body().as_full() {
             Some(_) => Ok(response),
@@ -35,7 +44,10 @@ impl Middleware for Admit {
 }
 
 async fn wait_for_lease(call: &Call) -> Result<Lease, Failure> {
-    let (pool, ticket) = (&call.cluster.backend.pool, (call.lane(), call.payer.caller_id()));
+    let (pool, ticket) = (
+        &call.cluster.backend.pool,
+        (call.lane(), call.payer.caller_id()),
+    );
     let (lease, has_waited) = match pool.try_lease(ticket) {
         Some(lease) => (lease, false),
         None => (pool.lease(ticket, call.queue_timeout()).await?, true),
@@ -52,11 +64,21 @@ fn admit_stream(
     call: &Call,
     held: impl Send + Sync + Unpin + 'static,
 ) -> Result<Response, Failure> {
-    let size =
-        response.body().size_hint().exact().map_or(STREAM_MEMORY, |size| STREAM_MEMORY.min(size.saturating_mul(2)));
-    let memory = call.payer.charge(Resource::Memory, size as usize).map_err(MaybeSent::Exhausted)?;
+    let size = response
+        .body()
+        .size_hint()
+        .exact()
+        .map_or(STREAM_MEMORY, |size| {
+            STREAM_MEMORY.min(size.saturating_mul(2))
+        });
+    let memory = call
+        .payer
+        .charge(Resource::Memory, size as usize)
+        .map_err(MaybeSent::Exhausted)?;
     if let Some(client) = call.client().filter(|_| call.operation.is_harmless()) {
         call.lease().become_download(client);
     }
-    Ok(map_body(response, |body| body.on_end(|_| drop((held, memory)))))
+    Ok(map_body(response, |body| {
+        body.on_end(|_| drop((held, memory)))
+    }))
 }

@@ -21,7 +21,11 @@ pub(super) struct BufferRequest(pub Duration);
 impl Middleware for BufferRequest {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         if request.body().size_hint().lower() > Call::of(request).limits().max_upload_size.0 {
             return Err(ClientError::BodyTooLarge.into());
         }
@@ -40,9 +44,16 @@ async fn buffer(mut body: Body, call: &Call, stall_timeout: Duration) -> Result<
             return Ok(body);
         }
     }
-    match timeout(stall_timeout, body.buffer(SMALL_BODY, &call.payer)).await.map_err(|_| ClientError::TooSlow)? {
-        Ok(body) if body.as_full().is_none() && !call.is_deploy() => Err(ClientError::UnexpectedBody.into()),
-        Err(Failure::MaybeSent(MaybeSent::Exhausted(resource))) => Err(NotSent::Exhausted(resource).into()),
+    match timeout(stall_timeout, body.buffer(SMALL_BODY, &call.payer))
+        .await
+        .map_err(|_| ClientError::TooSlow)?
+    {
+        Ok(body) if body.as_full().is_none() && !call.is_deploy() => {
+            Err(ClientError::UnexpectedBody.into())
+        }
+        Err(Failure::MaybeSent(MaybeSent::Exhausted(resource))) => {
+            Err(NotSent::Exhausted(resource).into())
+        }
         outcome => outcome,
     }
 }
@@ -51,6 +62,10 @@ fn limited(body: Body, limit: u64) -> Body {
     let body = Limited::new(body, usize::try_from(limit).unwrap_or(usize::MAX));
     Body::stream(
         Bytes::new(),
-        body.map_err(|error| error.downcast().map_or(ClientError::BodyTooLarge.into(), |failure| *failure)),
+        body.map_err(|error| {
+            error
+                .downcast()
+                .map_or(ClientError::BodyTooLarge.into(), |failure| *failure)
+        }),
     )
 }

@@ -19,7 +19,11 @@ pub(super) struct BufferResponse;
 impl Middleware for BufferResponse {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let response = next.run(request).await?;
         if response.body().as_full().is_some() {
             Ok(response)
@@ -31,12 +35,19 @@ impl Middleware for BufferResponse {
 
 async fn buffer_for(call: &Call, response: Response) -> Result<Response, Failure> {
     if call.operation.is_harmless() {
-        let is_declared = !call.operation.is_long() && response.body().size_hint().exact().is_some();
-        return if is_declared { buffered(response, SMALL_RESPONSE, &call.payer).await } else { Ok(response) };
+        let is_declared =
+            !call.operation.is_long() && response.body().size_hint().exact().is_some();
+        return if is_declared {
+            buffered(response, SMALL_RESPONSE, &call.payer).await
+        } else {
+            Ok(response)
+        };
     }
     let response = buffered(response, RESPONSE_TO_A_MUTATION, &call.payer).await?;
     // An end that only the close marks may be a cut, and Flink's client takes an empty body for success.
-    if let (Some(EndsWithConnection), Some(body)) = (response.extensions().get(), response.body().as_full()) {
+    if let (Some(EndsWithConnection), Some(body)) =
+        (response.extensions().get(), response.body().as_full())
+    {
         serde_json::from_slice::<IgnoredAny>(body).map_err(|_| MaybeSent::CUT_OFF)?;
     }
     Ok(response)

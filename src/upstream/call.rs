@@ -42,9 +42,7 @@ pub enum Caller {
         connection: Arc<Client>,
     },
     /// A poll or a probe, which has a shorter timeout.
-    Gateway {
-        timeout: Duration,
-    },
+    Gateway { timeout: Duration },
 }
 
 impl Call {
@@ -79,20 +77,37 @@ impl Call {
 
     /// The path and query for the cluster, in parts: the client's byte for byte, with the route's prefix exchanged.
     pub fn target<'a>(&'a self, request: &'a Request) -> [&'a str; 3] {
-        let whole = request.uri().path_and_query().map_or("", |whole| whole.as_str());
+        let whole = request
+            .uri()
+            .path_and_query()
+            .map_or("", |whole| whole.as_str());
         let rest = whole.get(self.prefix.length()..).unwrap_or_default();
-        [&self.cluster.spec.destination.prefix, if rest.starts_with('/') { "" } else { "/" }, rest]
+        [
+            &self.cluster.spec.destination.prefix,
+            if rest.starts_with('/') { "" } else { "/" },
+            rest,
+        ]
     }
 
     /// The same, joined and without the query.
     pub(super) fn path(&self, request: &Request) -> String {
-        self.target(request).concat().split('?').next().unwrap_or_default().into()
+        self.target(request)
+            .concat()
+            .split('?')
+            .next()
+            .unwrap_or_default()
+            .into()
     }
 
     /// The request's head as this replica gets it, and then `body`.
     pub(super) fn encode(&self, request: &Request, replica: &Replica, body: &[u8]) -> Vec<u8> {
         let [prefix, slash, rest] = self.target(request);
-        http1::encode_head(request, &[&replica.base_path, prefix, slash, rest], &replica.host_header, body)
+        http1::encode_head(
+            request,
+            &[&replica.base_path, prefix, slash, rest],
+            &replica.host_header,
+            body,
+        )
     }
 
     /// True from just before the first byte goes out.
@@ -128,8 +143,13 @@ impl Call {
 
     /// Asked after a wait, so that a request that nobody wants any more is not sent.
     pub(super) fn is_abandoned(&self) -> bool {
-        self.client()
-            .is_some_and(|client| if self.operation.is_harmless() { client.is_known_gone() } else { client.is_gone() })
+        self.client().is_some_and(|client| {
+            if self.operation.is_harmless() {
+                client.is_known_gone()
+            } else {
+                client.is_gone()
+            }
+        })
     }
 
     /// Whether it may have a large body, and may run for minutes.
@@ -167,9 +187,19 @@ impl Call {
 #[cfg(test)]
 pub(super) fn test_request(operation: Operation, body: crate::body::Body) -> Request {
     let cluster = crate::registry::test_cluster_with(&Default::default());
-    let caller = Caller::Client { name: "anonymous".into(), connection: crate::server::test_client(1) };
-    let budget = crate::layer::leak(crate::budget::Budget::new(crate::budget::Plan::new(1 << 30, 1024, 100)));
+    let caller = Caller::Client {
+        name: "anonymous".into(),
+        connection: crate::server::test_client(1),
+    };
+    let budget = crate::layer::leak(crate::budget::Budget::new(crate::budget::Plan::new(
+        1 << 30,
+        1024,
+        100,
+    )));
     let payer = budget.own_work(Arc::default(), Priority::Ordinary);
     let call = Call::new(cluster, &operation.into(), Prefix::OwnOrigin, caller, payer);
-    http::Request::builder().extension(Arc::new(call)).body(body).unwrap()
+    http::Request::builder()
+        .extension(Arc::new(call))
+        .body(body)
+        .unwrap()
 }

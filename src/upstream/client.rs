@@ -24,14 +24,22 @@ pub(super) struct Http1Client;
 impl Next<Failure> for Http1Client {
     async fn run(&self, request: &mut Request) -> Result<Response, Failure> {
         let mut call = Call::of(request);
-        let mut connection = call.lease().take().ok_or(NotSent::Unreachable("its connection was lost; try again"))?;
+        let mut connection = call
+            .lease()
+            .take()
+            .ok_or(NotSent::Unreachable("its connection was lost; try again"))?;
         call.set_sent();
         let (head, start) = match request.body().as_full() {
             Some(body) => {
                 let bytes = call.encode(request, &connection.replica, body);
-                let Connection { transport, timer, .. } = &mut *connection;
+                let Connection {
+                    transport, timer, ..
+                } = &mut *connection;
                 let exchanging = exchange(transport, &bytes, request.method() == Method::HEAD);
-                timer.limit(call.response_timeout(), exchanging).await.ok_or(MaybeSent::TimedOut)??
+                timer
+                    .limit(call.response_timeout(), exchanging)
+                    .await
+                    .ok_or(MaybeSent::TimedOut)??
             }
             None => {
                 let start = Box::pin(upload(&mut connection, request)).await?;
@@ -61,7 +69,11 @@ impl Next<Failure> for Http1Client {
     }
 }
 
-async fn exchange(transport: &mut Transport, request: &[u8], is_head: bool) -> Result<Start, Failure> {
+async fn exchange(
+    transport: &mut Transport,
+    request: &[u8],
+    is_head: bool,
+) -> Result<Start, Failure> {
     let is_plain = matches!(transport, Transport::Left(_));
     let written = match transport.write(request).await {
         // With TLS, an error may come after some of it has left.

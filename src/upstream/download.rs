@@ -22,8 +22,9 @@ const LARGEST_READ: u64 = 128 * 1024;
 
 /// A rest under this size is read, and so written, in one piece if it has arrived.
 const READ_AT_ONCE: u64 = 384 * 1024;
-const REVOKED: MaybeSent =
-    MaybeSent::Broken("its response was read too slowly, and another request needed the connection");
+const REVOKED: MaybeSent = MaybeSent::Broken(
+    "its response was read too slowly, and another request needed the connection",
+);
 
 pub(super) struct Download {
     /// Its lease has the connection.
@@ -38,10 +39,21 @@ pub(super) struct Download {
 impl Download {
     pub fn new(call: Arc<Call>, head: &ResponseHead, start: &[u8]) -> Self {
         let (framing, is_keep_alive) = (head.framing, head.is_keep_alive);
-        Self { call, framing, is_keep_alive, buffer: start.into(), bulk: None, silence: Timer::default() }
+        Self {
+            call,
+            framing,
+            is_keep_alive,
+            buffer: start.into(),
+            bulk: None,
+            silence: Timer::default(),
+        }
     }
 
-    fn poll_data(&mut self, connection: &mut Connection, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+    fn poll_data(
+        &mut self,
+        connection: &mut Connection,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Bytes>, Failure>> {
         loop {
             match self.framing.step(&mut self.buffer)? {
                 Step::Data(data) => return Poll::Ready(Ok(Some(data))),
@@ -54,11 +66,24 @@ impl Download {
                 if let (None, Some(client)) = (&self.bulk, self.call.client()) {
                     self.bulk = Bulk::begin(client, &self.call.payer, *left, socket.is_some());
                 }
-                most = self.bulk.as_mut().map_or(most, |bulk| bulk.next_piece(*left));
-                if let (Some(Bulk { pipe: Some(pipe), .. }), Some(socket)) = (&self.bulk, socket) {
+                most = self
+                    .bulk
+                    .as_mut()
+                    .map_or(most, |bulk| bulk.next_piece(*left));
+                if let (
+                    Some(Bulk {
+                        pipe: Some(pipe), ..
+                    }),
+                    Some(socket),
+                ) = (&self.bulk, socket)
+                {
                     let data = ready!(pipe.poll_fill(cx, socket, most))?;
                     *left -= data.len() as u64;
-                    return Poll::Ready(if data.is_empty() { Err(MaybeSent::CUT_OFF.into()) } else { Ok(Some(data)) });
+                    return Poll::Ready(if data.is_empty() {
+                        Err(MaybeSent::CUT_OFF.into())
+                    } else {
+                        Ok(Some(data))
+                    });
                 }
             }
             if self.bulk.is_none() && !matches!(self.framing, Framing::Length(..FITS_THE_CHARGE)) {
@@ -75,7 +100,11 @@ impl Download {
                 self.buffer.reserve(wanted as usize);
             }
             let mut room = (&mut self.buffer).limit(most.try_into().unwrap_or(usize::MAX));
-            match ready!(poll_read_buf(Pin::new(&mut connection.transport), cx, &mut room))? {
+            match ready!(poll_read_buf(
+                Pin::new(&mut connection.transport),
+                cx,
+                &mut room
+            ))? {
                 0 if self.framing == Framing::UntilClose => self.framing = Framing::Length(0),
                 0 => return Poll::Ready(Err(MaybeSent::CUT_OFF.into())),
                 _ => self.silence.stop(),
@@ -88,17 +117,28 @@ impl http_body::Body for Download {
     type Data = Bytes;
     type Error = Failure;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let this = self.get_mut();
-        if let Some(Bulk { pipe: Some(pipe), .. }) = &this.bulk {
+        if let Some(Bulk {
+            pipe: Some(pipe), ..
+        }) = &this.bulk
+        {
             ready!(pipe.poll_empty(cx));
         }
         if this.is_end_stream() {
             return Poll::Ready(None);
         }
         let lease = this.call.lease().clone();
-        let Poll::Ready(data) = lease.poll_stream(cx, |connection, cx| this.poll_data(connection, cx)) else {
-            ready!(this.silence.poll_expired(cx, this.call.limits().read_timeout.0));
+        let Poll::Ready(data) =
+            lease.poll_stream(cx, |connection, cx| this.poll_data(connection, cx))
+        else {
+            ready!(
+                this.silence
+                    .poll_expired(cx, this.call.limits().read_timeout.0)
+            );
             return Poll::Ready(Some(Err(MaybeSent::TimedOut.into())));
         };
         this.silence.stop();
@@ -118,6 +158,10 @@ impl http_body::Body for Download {
     }
 
     fn size_hint(&self) -> SizeHint {
-        if let Framing::Length(left) = self.framing { SizeHint::with_exact(left) } else { SizeHint::default() }
+        if let Framing::Length(left) = self.framing {
+            SizeHint::with_exact(left)
+        } else {
+            SizeHint::default()
+        }
     }
 }

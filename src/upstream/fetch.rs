@@ -39,10 +39,20 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(upstream: Stack<Failure>, budget: &'static Budget) -> Self {
-        let polls = leak(Semaphore::new(budget.capacity(Resource::Sockets).div_ceil(2)));
+        let polls = leak(Semaphore::new(
+            budget.capacity(Resource::Sockets).div_ceil(2),
+        ));
         let large_bodies = budget.own_work(Arc::default(), Priority::Ordinary);
-        large_bodies.bind(&Arc::default()).expect("nothing is charged yet");
-        Self { upstream, budget, account: leak(Arc::default()), polls, large_bodies: leak(large_bodies) }
+        large_bodies
+            .bind(&Arc::default())
+            .expect("nothing is charged yet");
+        Self {
+            upstream,
+            budget,
+            account: leak(Arc::default()),
+            polls,
+            large_bodies: leak(large_bodies),
+        }
     }
 
     /// Takes the connections that are kept from clients' reads, so make one at a time for each cluster.
@@ -54,7 +64,9 @@ impl Fetcher {
             // A cluster is not down because the gateway is busy.
             let pause = match self.fetch(Priority::Poll, None, cluster, path, limit).await {
                 Err(Failure::NotSent(NotSent::Exhausted(_))) if Instant::now() < deadline => 200,
-                Err(Failure::MaybeSent(MaybeSent::Exhausted(_))) if Instant::now() < deadline => 1000,
+                Err(Failure::MaybeSent(MaybeSent::Exhausted(_))) if Instant::now() < deadline => {
+                    1000
+                }
                 outcome => return outcome,
             };
             sleep(Duration::from_millis(fastrand::u64(pause..2 * pause))).await;
@@ -63,7 +75,8 @@ impl Fetcher {
 
     /// Waits its turn among clients' reads, as one more caller.
     pub async fn get(&self, cluster: &Arc<Cluster>, path: &str, limit: Duration) -> Fetched {
-        self.fetch(Priority::Ordinary, None, cluster, path, limit).await
+        self.fetch(Priority::Ordinary, None, cluster, path, limit)
+            .await
     }
 
     async fn fetch(
@@ -74,15 +87,22 @@ impl Fetcher {
         path: &str,
         limit: Duration,
     ) -> Fetched {
-        const LATE: MaybeSent = MaybeSent::Broken("it did not respond in time; check the JobManager");
-        const TOO_LARGE: MaybeSent =
-            MaybeSent::Broken("its response is too large to list; lower Flink's jobstore.max-capacity");
+        const LATE: MaybeSent =
+            MaybeSent::Broken("it did not respond in time; check the JobManager");
+        const TOO_LARGE: MaybeSent = MaybeSent::Broken(
+            "its response is too large to list; lower Flink's jobstore.max-capacity",
+        );
         let fetching = async {
-            let mut request = http::Request::get(path).body(Body::default()).map_err(|_| ClientError::Malformed)?;
+            let mut request = http::Request::get(path)
+                .body(Body::default())
+                .map_err(|_| ClientError::Malformed)?;
             if let Some(replica) = replica {
                 request.extensions_mut().insert(Only(replica));
             }
-            let (head, body) = self.open(priority, cluster, request, limit).await?.into_parts();
+            let (head, body) = self
+                .open(priority, cluster, request, limit)
+                .await?
+                .into_parts();
             let body = timeout(limit, body.buffer(LARGEST_BODY, self.large_bodies)).await??;
             Ok((head.status, body.as_full().ok_or(TOO_LARGE)?.clone()))
         };
@@ -100,23 +120,42 @@ impl Fetcher {
         mut request: Request,
         limit: Duration,
     ) -> Result<Response, Failure> {
-        let (caller, payer) =
-            (Caller::Gateway { timeout: limit }, self.budget.own_work(self.account.clone(), priority));
-        let call = Call::new(cluster.clone(), &Operation::ClusterInfo.into(), Prefix::OwnOrigin, caller, payer);
+        let (caller, payer) = (
+            Caller::Gateway { timeout: limit },
+            self.budget.own_work(self.account.clone(), priority),
+        );
+        let call = Call::new(
+            cluster.clone(),
+            &Operation::ClusterInfo.into(),
+            Prefix::OwnOrigin,
+            caller,
+            payer,
+        );
         request.extensions_mut().insert(Arc::new(call));
         (self.upstream)(request).await
     }
 
     /// Gives the replicas that failed a chance to come back: a good response marks one as up.
     pub fn probe_failed_replicas(&self, cluster: &Arc<Cluster>) {
-        let failed = cluster.backend.pool.replicas(|replicas| replicas.to_probe());
+        let failed = cluster
+            .backend
+            .pool
+            .replicas(|replicas| replicas.to_probe());
         if failed.is_empty() || cluster.backend.is_probed.swap(true, Relaxed) {
             return;
         }
         let (this, cluster) = (*self, cluster.clone());
         tokio::spawn(async move {
             for replica in failed {
-                let _ = this.fetch(Priority::Ordinary, Some(replica), &cluster, "/overview", PROBE_TIMEOUT).await;
+                let _ = this
+                    .fetch(
+                        Priority::Ordinary,
+                        Some(replica),
+                        &cluster,
+                        "/overview",
+                        PROBE_TIMEOUT,
+                    )
+                    .await;
             }
             cluster.backend.is_probed.store(false, Relaxed);
         });

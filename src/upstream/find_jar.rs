@@ -28,7 +28,11 @@ pub(super) struct FindJar;
 impl Middleware for FindJar {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let call = Call::of(request);
         if let Some(jar) = &call.jar
             && let Some(holder) = Box::pin(holder_of(jar, call, next)).await?
@@ -40,17 +44,26 @@ impl Middleware for FindJar {
 }
 
 /// `None` if any replica will do, be it only to say that there is no such jar.
-async fn holder_of(jar: &str, call: &Call, next: &impl Next<Failure>) -> Result<Option<Arc<Replica>>, NotSent> {
+async fn holder_of(
+    jar: &str,
+    call: &Call,
+    next: &impl Next<Failure>,
+) -> Result<Option<Arc<Replica>>, NotSent> {
     let backend = &call.cluster.backend;
     if backend.names.are_due() {
-        backend.names.look_up(&backend.pool, call.limits().connect_timeout.0).await;
+        backend
+            .names
+            .look_up(&backend.pool, call.limits().connect_timeout.0)
+            .await;
     }
     let replicas = backend.pool.replicas(|all| all.in_order());
     // A site's addresses are gateways, which ask for themselves.
     if replicas.len() < 2 || call.cluster.spec.is_at_a_site() {
         return Ok(None);
     }
-    let asking = replicas.into_iter().map(|replica| async { (has(&replica, jar, call, next).await, replica) });
+    let asking = replicas
+        .into_iter()
+        .map(|replica| async { (has(&replica, jar, call, next).await, replica) });
     let (mut answers, mut is_any_silent) = (FuturesUnordered::from_iter(asking), false);
     while let Some((has_it, replica)) = answers.next().await {
         if has_it == Some(true) {
@@ -58,19 +71,40 @@ async fn holder_of(jar: &str, call: &Call, next: &impl Next<Failure>) -> Result<
         }
         is_any_silent |= has_it.is_none();
     }
-    if is_any_silent { Err(NotSent::JarOutOfReach) } else { Ok(None) }
+    if is_any_silent {
+        Err(NotSent::JarOutOfReach)
+    } else {
+        Ok(None)
+    }
 }
 
 /// `None` if it does not say.
-async fn has(replica: &Arc<Replica>, jar: &str, call: &Call, next: &impl Next<Failure>) -> Option<bool> {
+async fn has(
+    replica: &Arc<Replica>,
+    jar: &str,
+    call: &Call,
+    next: &impl Next<Failure>,
+) -> Option<bool> {
     let (cluster, caller) = (call.cluster.clone(), Caller::Gateway { timeout: TIMEOUT });
-    let call = Arc::new(Call::new(cluster, &Operation::ListJars.into(), Prefix::OwnOrigin, caller, call.payer.clone()));
+    let call = Arc::new(Call::new(
+        cluster,
+        &Operation::ListJars.into(),
+        Prefix::OwnOrigin,
+        caller,
+        call.payer.clone(),
+    ));
     let request = http::Request::get("/jars");
-    let mut request = request.extension(call.clone()).extension(Only(replica.clone())).body(Body::default()).ok()?;
+    let mut request = request
+        .extension(call.clone())
+        .extension(Only(replica.clone()))
+        .body(Body::default())
+        .ok()?;
     let response = match next.run(&mut request).await {
         // It takes no requests while it is a standby.
         Err(Failure::NotSent(NotSent::Standby)) => return Some(false),
-        outcome => buffered(outcome.ok()?, LARGEST_LIST, &call.payer).await.ok()?,
+        outcome => buffered(outcome.ok()?, LARGEST_LIST, &call.payer)
+            .await
+            .ok()?,
     };
     let list = serde_json::from_slice::<JarList>(response.body().as_full()?);
     match response.status() {

@@ -6,7 +6,12 @@ use http::HeaderName;
 pub(super) fn goes_to_cluster(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
-        "content-type" | "content-encoding" | "if-modified-since" | "via" | "x-request-id" | "traceparent"
+        "content-type"
+            | "content-encoding"
+            | "if-modified-since"
+            | "via"
+            | "x-request-id"
+            | "traceparent"
     )
 }
 

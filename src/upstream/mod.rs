@@ -45,7 +45,9 @@ pub fn stack(
         .layer(Around(shutdown_deadline::ShutdownDeadline(deadline)))
         .layer(Around(buffer_request::BufferRequest(stall_timeout)))
         .layer(Around(rewrite::Rewrite))
-        .layer(Around(share::ShareReads(leak(share::Groups::new(shared_reads)))))
+        .layer(Around(share::ShareReads(leak(share::Groups::new(
+            shared_reads,
+        )))))
         .layer(Around(find_jar::FindJar))
         .layer(Around(admit::Admit))
         .layer(Around(retry::Retry))

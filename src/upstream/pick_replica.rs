@@ -22,7 +22,11 @@ pub(super) struct PickReplica;
 impl Middleware for PickReplica {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let call = Call::of(request);
         let (replica, is_reused) = connect(request, call).await?;
         if let Some(timings) = &call.timings {
@@ -31,7 +35,8 @@ impl Middleware for PickReplica {
         let outcome = next.run(request).await;
         match &outcome {
             // To a client's request a 500 is often the client's mistake; to the gateway's own it is not.
-            Ok(response) if response.status().is_server_error() && Call::of(request).client().is_some() => {}
+            Ok(response)
+                if response.status().is_server_error() && Call::of(request).client().is_some() => {}
             Ok(response) => replica.set_down(response.status().is_server_error()),
             Err(failure) if note_failure(*failure, Call::of(request), &replica, is_reused) => {
                 request.extensions_mut().insert(MayGoBetter);
@@ -46,7 +51,10 @@ impl Middleware for PickReplica {
 async fn connect(request: &Request, call: &Call) -> Result<(Arc<Replica>, bool), Failure> {
     let lease = call.lease();
     let (backend, limit) = (&call.cluster.backend, call.limits().connect_timeout.0);
-    let only = request.extensions().get().map(|Only(replica)| replica.clone());
+    let only = request
+        .extensions()
+        .get()
+        .map(|Only(replica)| replica.clone());
     call.enter(Some(Phase::Connecting));
     let mut wanted = only.clone().map(Some);
     if backend.names.are_due() {
@@ -56,7 +64,8 @@ async fn connect(request: &Request, call: &Call) -> Result<(Arc<Replica>, bool),
     // A stream cannot be sent again, so it does not risk a connection that may have gone stale.
     let suits = |replica: &Arc<Replica>| {
         request.body().as_full().is_some()
-            && wanted.is_none_or(|wanted| wanted.is_some_and(|wanted| Arc::ptr_eq(&wanted, replica)))
+            && wanted
+                .is_none_or(|wanted| wanted.is_some_and(|wanted| Arc::ptr_eq(&wanted, replica)))
     };
     if let Some(replica) = lease.keep_connection_if(suits) {
         return Ok((replica, true));
@@ -84,9 +93,15 @@ fn note_failure(failure: Failure, call: &Call, replica: &Replica, is_reused: boo
     match failure {
         Failure::NotSent(NotSent::Standby) => {
             replica.set_down(true);
-            return call.cluster.backend.pool.replicas(|all| all.current().is_some_and(|next| !next.is_down()));
+            return call
+                .cluster
+                .backend
+                .pool
+                .replicas(|all| all.current().is_some_and(|next| !next.is_down()));
         }
-        Failure::Client(_) | Failure::MaybeSent(MaybeSent::Exhausted(_)) | Failure::NotSent(NotSent::Refused(_)) => {}
+        Failure::Client(_)
+        | Failure::MaybeSent(MaybeSent::Exhausted(_))
+        | Failure::NotSent(NotSent::Refused(_)) => {}
         // A stale connection says nothing about its replica.
         _ if is_reused && failure != MaybeSent::TimedOut.into() => return true,
         // A log may fail for a TaskManager's sake; a plain read that fails speaks of the replica.

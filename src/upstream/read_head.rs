@@ -22,7 +22,10 @@ const MOST_INTERIMS: usize = 8;
 /// The head, and as much of the body as came with it.
 pub(super) type Start = (ResponseHead, Bytes);
 
-pub(super) async fn read_head(transport: &mut (impl AsyncRead + Unpin), is_head: bool) -> Result<Start, Failure> {
+pub(super) async fn read_head(
+    transport: &mut (impl AsyncRead + Unpin),
+    is_head: bool,
+) -> Result<Start, Failure> {
     let (mut buffer, mut interims) = (Vec::new(), 0);
     loop {
         // Through the stack, so that a request that waits holds no buffer, and then one of just the right size.
@@ -40,7 +43,9 @@ pub(super) async fn read_head(transport: &mut (impl AsyncRead + Unpin), is_head:
         while let Some(head) = ResponseHead::take(&mut bytes, is_head, goes_to_client)? {
             match head.status {
                 status if !status.is_informational() => return Ok((head, bytes)),
-                status if status == StatusCode::SWITCHING_PROTOCOLS || interims == MOST_INTERIMS => {
+                status
+                    if status == StatusCode::SWITCHING_PROTOCOLS || interims == MOST_INTERIMS =>
+                {
                     return Err(Malformed.into());
                 }
                 _ => interims += 1,

@@ -30,12 +30,20 @@ pub(super) fn keep_on_route(
     // Resolving it as a browser would leaves no `..`, however it was spelt.
     let resolve = || {
         let base = Url::parse(&format!("http://cluster{target}")).ok()?;
-        let to = base.join(location.to_str().ok()?).ok().filter(|to| matches!(to.scheme(), "http" | "https"))?;
+        let to = base
+            .join(location.to_str().ok()?)
+            .ok()
+            .filter(|to| matches!(to.scheme(), "http" | "https"))?;
         Some((base, to))
     };
-    let Some((base, to)) = resolve() else { return Ok(None) };
+    let Some((base, to)) = resolve() else {
+        return Ok(None);
+    };
     if spec.settings.scheme == Scheme::Http && to.scheme() == "https" && to.path() == base.path() {
-        return Err(MaybeSent::Broken("it got plain HTTP on a TLS port; use https:// for this cluster").into());
+        return Err(MaybeSent::Broken(
+            "it got plain HTTP on a TLS port; use https:// for this cluster",
+        )
+        .into());
     }
     let rest = &to[Position::BeforePath..];
     let rest = rest
@@ -43,8 +51,13 @@ pub(super) fn keep_on_route(
         .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
         .unwrap_or(rest);
     // Also after routing by job id: on the shared origin, any other path could lead to another cluster.
-    let prefix =
-        if route == Prefix::OwnOrigin { String::new() } else { format!("{}clusters/{}", up_to_root(depth), spec.name) };
+    let prefix = if route == Prefix::OwnOrigin {
+        String::new()
+    } else {
+        format!("{}clusters/{}", up_to_root(depth), spec.name)
+    };
     // Two leading slashes would name another host.
-    Ok(format!("{prefix}/{}", rest.trim_start_matches('/')).try_into().ok())
+    Ok(format!("{prefix}/{}", rest.trim_start_matches('/'))
+        .try_into()
+        .ok())
 }

@@ -15,14 +15,23 @@ pub(super) struct Retry;
 impl Middleware for Retry {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let mut is_first = true;
         loop {
             let outcome = next.run(request).await;
-            let Err(failure) = outcome else { return outcome };
-            let may_go_better =
-                request.extensions_mut().remove::<MayGoBetter>().is_some() && std::mem::take(&mut is_first);
-            if !may_go_better || request.body().as_full().is_none() || !is_safe_to_repeat(failure, Call::of(request)) {
+            let Err(failure) = outcome else {
+                return outcome;
+            };
+            let may_go_better = request.extensions_mut().remove::<MayGoBetter>().is_some()
+                && std::mem::take(&mut is_first);
+            if !may_go_better
+                || request.body().as_full().is_none()
+                || !is_safe_to_repeat(failure, Call::of(request))
+            {
                 return outcome;
             }
         }
@@ -50,19 +59,31 @@ mod tests {
 
     #[tokio::test]
     async fn only_what_is_unsent_or_harmless_is_repeated_and_only_once() {
-        let (unsent, broken, late) =
-            (NotSent::Unreachable("").into(), MaybeSent::CUT_OFF.into(), MaybeSent::TimedOut.into());
-        for (operation, failure, expected) in
-            [(RunJar, unsent, 2), (RunJar, broken, 1), (Job, broken, 2), (Job, late, 1)]
-        {
+        let (unsent, broken, late) = (
+            NotSent::Unreachable("").into(),
+            MaybeSent::CUT_OFF.into(),
+            MaybeSent::TimedOut.into(),
+        );
+        for (operation, failure, expected) in [
+            (RunJar, unsent, 2),
+            (RunJar, broken, 1),
+            (Job, broken, 2),
+            (Job, late, 1),
+        ] {
             let attempts = AtomicUsize::new(0);
             let next = NextFn(|request: &mut Request| {
                 attempts.fetch_add(1, SeqCst);
                 request.extensions_mut().insert(MayGoBetter);
                 std::future::ready(Err(failure))
             });
-            let outcome = Retry.handle(&mut test_request(operation, Default::default()), &next).await;
-            assert_eq!((outcome.err(), attempts.load(SeqCst)), (Some(failure), expected), "{operation:?} {failure:?}");
+            let outcome = Retry
+                .handle(&mut test_request(operation, Default::default()), &next)
+                .await;
+            assert_eq!(
+                (outcome.err(), attempts.load(SeqCst)),
+                (Some(failure), expected),
+                "{operation:?} {failure:?}"
+            );
         }
     }
 }

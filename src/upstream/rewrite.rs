@@ -24,11 +24,15 @@ const LARGEST_HEAD: usize = 8192;
 const CLUSTER: HeaderName = HeaderName::from_static("x-flink-gateway-cluster");
 
 /// Marks the requests that this process has forwarded.
-static MARK: LazyLock<String> = LazyLock::new(|| format!("1.1 flink-gateway-{:012x}", fastrand::u64(..1 << 48)));
+static MARK: LazyLock<String> =
+    LazyLock::new(|| format!("1.1 flink-gateway-{:012x}", fastrand::u64(..1 << 48)));
 static MARK_HEADER: LazyLock<HeaderValue> = LazyLock::new(|| HeaderValue::from_static(&MARK));
 
 pub fn has_been_forwarded(headers: &HeaderMap) -> bool {
-    headers.get_all(VIA).iter().any(|via| memchr::memmem::find(via.as_bytes(), MARK.as_bytes()).is_some())
+    headers
+        .get_all(VIA)
+        .iter()
+        .any(|via| memchr::memmem::find(via.as_bytes(), MARK.as_bytes()).is_some())
 }
 
 #[derive(Clone)]
@@ -37,7 +41,11 @@ pub(super) struct Rewrite;
 impl Middleware for Rewrite {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let call = Call::of(request).clone();
         rewrite_request(request, &call)?;
         call.enter(Some(Phase::Queued));
@@ -56,10 +64,22 @@ fn rewrite_request(request: &mut Request, call: &Call) -> Result<(), ClientError
         return Err(ClientError::DotSegment);
     }
     let headers = request.headers_mut();
-    let hop: Vec<_> = headers.get_all(CONNECTION).iter().filter(|value| *value != "close").cloned().collect();
+    let hop: Vec<_> = headers
+        .get_all(CONNECTION)
+        .iter()
+        .filter(|value| *value != "close")
+        .cloned()
+        .collect();
     headers.retain(|name, _| {
-        (goes_to_cluster(name) || spec.settings.forward_headers.iter().any(|listed| listed.0 == name))
-            && !hop.iter().any(|value| http1::lists(value.as_bytes(), name.as_str()))
+        (goes_to_cluster(name)
+            || spec
+                .settings
+                .forward_headers
+                .iter()
+                .any(|listed| listed.0 == name))
+            && !hop
+                .iter()
+                .any(|value| http1::lists(value.as_bytes(), name.as_str()))
     });
     headers.append(VIA, MARK_HEADER.clone());
 
@@ -70,12 +90,17 @@ fn rewrite_request(request: &mut Request, call: &Call) -> Result<(), ClientError
     }
 }
 
-fn rewrite_response(response: &mut Response, request: &Request, call: &Call) -> Result<(), Failure> {
+fn rewrite_response(
+    response: &mut Response,
+    request: &Request,
+    call: &Call,
+) -> Result<(), Failure> {
     let headers = response.headers_mut();
     headers.insert(CLUSTER, call.cluster.name_header.clone());
     if let Some(location) = headers.remove(LOCATION) {
         let (path, depth) = (call.path(request), depth_of(request.uri().path()));
-        let location = redirect::keep_on_route(&location, &path, &call.cluster.spec, call.prefix, depth)?;
+        let location =
+            redirect::keep_on_route(&location, &path, &call.cluster.spec, call.prefix, depth)?;
         headers.extend(location.map(|location| (LOCATION, location)));
     }
     Ok(())

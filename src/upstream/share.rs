@@ -50,10 +50,16 @@ pub(super) struct ShareReads(pub &'static Groups);
 impl Middleware for ShareReads {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let (groups, call) = (self.0, Call::of(request));
         let is_quick = call.cluster.backend.pool.is_wait_short(call.lane());
-        let key = (!is_quick || groups.followers.load(Relaxed) > 0).then(|| key_of(request)).flatten();
+        let key = (!is_quick || groups.followers.load(Relaxed) > 0)
+            .then(|| key_of(request))
+            .flatten();
         match key.filter(|key| !is_quick || groups.by_key.lock().contains_key(key)) {
             None => next.run(request).await,
             Some(key) => Box::pin(groups.share(key, request, next)).await,
@@ -64,11 +70,22 @@ impl Middleware for ShareReads {
 /// The cluster, the caller, and everything that could make two responses differ.
 fn key_of(request: &Request) -> Option<Bytes> {
     let call = Call::of(request);
-    let (Caller::Client { name, .. }, true) = (&call.caller, call.operation.is_harmless()) else { return None };
+    let (Caller::Client { name, .. }, true) = (&call.caller, call.operation.is_harmless()) else {
+        return None;
+    };
     let [_, _, target] = call.target(request);
-    let headers = request.headers().iter().filter(|(name, _)| !matches!(name.as_str(), "x-request-id" | "traceparent"));
-    let parts =
-        [call.cluster.spec.name.as_str(), name, request.method().as_str(), target].map(str::as_bytes).into_iter();
+    let headers = request
+        .headers()
+        .iter()
+        .filter(|(name, _)| !matches!(name.as_str(), "x-request-id" | "traceparent"));
+    let parts = [
+        call.cluster.spec.name.as_str(),
+        name,
+        request.method().as_str(),
+        target,
+    ]
+    .map(str::as_bytes)
+    .into_iter();
     let parts = parts.chain([&request.body().as_full()?[..]]);
     let mut key = Vec::with_capacity(256);
     for part in parts.chain(headers.flat_map(|(name, value)| [name.as_ref(), value.as_bytes()])) {
@@ -80,16 +97,27 @@ fn key_of(request: &Request) -> Option<Bytes> {
 
 impl Groups {
     pub fn new(shared_reads: IntCounter) -> Self {
-        Self { by_key: Mutex::default(), followers: 0.into(), shared_reads }
+        Self {
+            by_key: Mutex::default(),
+            followers: 0.into(),
+            shared_reads,
+        }
     }
 
-    async fn share(&self, key: Bytes, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn share(
+        &self,
+        key: Bytes,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         let call = Call::of(request);
         let (mut leader, mut is_starting_over) = (None, false);
         loop {
             let (group, ahead) = self.join(&key, call);
             if Arc::ptr_eq(&group.leader, call) {
-                leader = Some(scopeguard::guard(group, |group| self.finish(&key, &group, GroupOutcome::LeaderLeft)));
+                leader = Some(scopeguard::guard(group, |group| {
+                    self.finish(&key, &group, GroupOutcome::LeaderLeft)
+                }));
                 if let Some(ahead) = ahead.filter(|ahead| ahead.has_followers.load(Relaxed)) {
                     let _ = Box::pin(timeout(GATHER, ahead.outcome.wait())).await;
                 }
@@ -104,7 +132,9 @@ impl Groups {
             match group.outcome.wait().await {
                 GroupOutcome::Shared(outcome) => {
                     self.shared_reads.inc();
-                    return outcome.clone().map(|response| response.map(Body::full).into());
+                    return outcome
+                        .clone()
+                        .map(|response| response.map(Body::full).into());
                 }
                 GroupOutcome::TooLarge => break,
                 GroupOutcome::LeaderLeft => is_starting_over = true,
@@ -112,7 +142,12 @@ impl Groups {
         }
 
         let outcome = next.run(request).await;
-        let Some(group) = leader.as_deref().filter(|group| group.has_followers.load(Relaxed)) else { return outcome };
+        let Some(group) = leader
+            .as_deref()
+            .filter(|group| group.has_followers.load(Relaxed))
+        else {
+            return outcome;
+        };
         let (outcome, shared) = Box::pin(copy_of(outcome, &group.leader)).await;
         self.finish(&key, group, shared);
         outcome
@@ -125,13 +160,20 @@ impl Groups {
             group.has_followers.store(true, Relaxed);
             return (group.clone(), None);
         }
-        let group = Arc::new(Group { leader: call.clone(), has_followers: false.into(), outcome: SetOnce::new() });
+        let group = Arc::new(Group {
+            leader: call.clone(),
+            has_followers: false.into(),
+            outcome: SetOnce::new(),
+        });
         (group.clone(), by_key.insert(key.clone(), group))
     }
 
     fn finish(&self, key: &Bytes, group: &Arc<Group>, outcome: GroupOutcome) {
         let mut by_key = self.by_key.lock();
-        if by_key.get(key).is_some_and(|newest| Arc::ptr_eq(newest, group)) {
+        if by_key
+            .get(key)
+            .is_some_and(|newest| Arc::ptr_eq(newest, group))
+        {
             by_key.remove(key);
         }
         let _ = group.outcome.set(outcome);
@@ -139,7 +181,10 @@ impl Groups {
 }
 
 /// The leader's outcome, and the followers'.
-async fn copy_of(outcome: Result<Response, Failure>, call: &Call) -> (Result<Response, Failure>, GroupOutcome) {
+async fn copy_of(
+    outcome: Result<Response, Failure>,
+    call: &Call,
+) -> (Result<Response, Failure>, GroupOutcome) {
     let outcome = async { buffered(outcome?, SMALL_RESPONSE, &call.payer).await }.await;
     let copy = |response: &Response| {
         let mut copy = http::Response::new(response.body().as_full()?.clone());
@@ -168,21 +213,35 @@ mod tests {
     /// Starts a read at each of these times. Each waits 100 ms for a connection, and the cluster then takes `latency`.
     /// Gives the times at which the requests behind their responses were sent.
     async fn sent_at(latency: Duration, arrivals: &[u32]) -> Vec<u32> {
-        let (groups, began) = (Groups::new(IntCounter::new("shared", "shared").unwrap()), Instant::now());
+        let (groups, began) = (
+            Groups::new(IntCounter::new("shared", "shared").unwrap()),
+            Instant::now(),
+        );
         let next = NextFn(|request: &mut Request| {
             let call = Call::of(request).clone();
             async move {
                 sleep(100 * MS).await;
                 call.set_sent();
-                let response = Box::new(http::Response::new(Body::full(began.elapsed().as_millis().to_string())));
+                let response = Box::new(http::Response::new(Body::full(
+                    began.elapsed().as_millis().to_string(),
+                )));
                 sleep(latency).await;
                 Ok(response)
             }
         });
         let read = async |arrival: &u32| {
             sleep(*arrival * MS).await;
-            let response = groups.share("key".into(), &mut test_request(Operation::Job, Body::default()), &next).await;
-            str::from_utf8(response.unwrap().body().as_full().unwrap()).unwrap().parse().unwrap()
+            let response = groups
+                .share(
+                    "key".into(),
+                    &mut test_request(Operation::Job, Body::default()),
+                    &next,
+                )
+                .await;
+            str::from_utf8(response.unwrap().body().as_full().unwrap())
+                .unwrap()
+                .parse()
+                .unwrap()
         };
         let times = futures_util::future::join_all(arrivals.iter().map(read)).await;
         assert!(groups.by_key.lock().is_empty() && groups.followers.load(Relaxed) == 0);
@@ -192,7 +251,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_read_never_gets_the_response_to_a_request_that_was_sent_before_it_came() {
         assert_eq!(sent_at(500 * MS, &[0, 101]).await, [100, 201]);
-        assert_eq!(sent_at(500 * MS, &[0, 99, 101, 400]).await, [100, 100, 700, 700]);
+        assert_eq!(
+            sent_at(500 * MS, &[0, 99, 101, 400]).await,
+            [100, 100, 700, 700]
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,8 +13,15 @@ pub(super) struct ShutdownDeadline(pub CancellationToken);
 impl Middleware for ShutdownDeadline {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
-        let Some(call) = Some(Call::of(request)).filter(|call| !call.operation.is_harmless()).cloned() else {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
+        let Some(call) = Some(Call::of(request))
+            .filter(|call| !call.operation.is_harmless())
+            .cloned()
+        else {
             return next.run(request).await;
         };
         let racing = async {
@@ -47,13 +54,23 @@ mod tests {
                 std::future::pending().await
             }
         });
-        let run = async || deadline.handle(&mut test_request(Operation::RunJar, Default::default()), &hanging).await;
+        let run = async || {
+            deadline
+                .handle(
+                    &mut test_request(Operation::RunJar, Default::default()),
+                    &hanging,
+                )
+                .await
+        };
         let (mut sent, late) = (Box::pin(run()), run());
         assert!(sent.as_mut().now_or_never().is_none());
         deadline.0.cancel();
         assert_eq!(
             (sent.await.err(), late.await.err()),
-            (Some(MaybeSent::ShuttingDown.into()), Some(NotSent::ShuttingDown.into()))
+            (
+                Some(MaybeSent::ShuttingDown.into()),
+                Some(NotSent::ShuttingDown.into())
+            )
         );
     }
 }

@@ -23,7 +23,9 @@ pub struct Timings {
 impl Timings {
     pub(super) fn enter(&mut self, phase: Option<Phase>) {
         let now = Instant::now();
-        if let Some((ended, since)) = std::mem::replace(&mut self.current, phase.map(|phase| (phase, now))) {
+        if let Some((ended, since)) =
+            std::mem::replace(&mut self.current, phase.map(|phase| (phase, now)))
+        {
             self.spent[ended as usize] += now - since;
         }
     }

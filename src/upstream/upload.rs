@@ -29,7 +29,10 @@ struct Schedule {
 
 impl Schedule {
     fn new() -> Self {
-        Self { due: Instant::now() + Duration::from_secs(2), check: Timer::default() }
+        Self {
+            due: Instant::now() + Duration::from_secs(2),
+            check: Timer::default(),
+        }
     }
 
     fn earn(&mut self, bytes: usize) {
@@ -49,15 +52,24 @@ impl Schedule {
 
 /// Listens while it sends, because Flink may refuse a body before it has read it.
 /// A slow upload gives way to a caller who holds fewer connections; Flink does nothing with part of a body.
-pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -> Result<Start, Failure> {
+pub(super) async fn upload(
+    connection: &mut Connection,
+    request: &mut Request,
+) -> Result<Start, Failure> {
     const LAST_WORDS: Duration = Duration::from_secs(1);
     let call = Call::of(request).clone();
     let (mut from, mut to) = tokio::io::split(&mut connection.transport);
     let is_chunked = request.body().size_hint().exact().is_none();
     let mut response = pin!(read_head(&mut from, request.method() == Method::HEAD));
     let sending = async {
-        write(&mut to, &call.encode(request, &connection.replica, b""), &call).await?;
-        let (mut schedule, mut gathered, mut gathering) = (Schedule::new(), Vec::new(), Timer::default());
+        write(
+            &mut to,
+            &call.encode(request, &connection.replica, b""),
+            &call,
+        )
+        .await?;
+        let (mut schedule, mut gathered, mut gathering) =
+            (Schedule::new(), Vec::new(), Timer::default());
         loop {
             let frame = tokio::select! {
                 biased;
@@ -103,10 +115,22 @@ pub(super) async fn upload(connection: &mut Connection, request: &mut Request) -
         },
         early = &mut response => early,
     };
-    early.map(|(head, start)| (ResponseHead { is_keep_alive: false, ..head }, start))
+    early.map(|(head, start)| {
+        (
+            ResponseHead {
+                is_keep_alive: false,
+                ..head
+            },
+            start,
+        )
+    })
 }
 
-async fn write(to: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], call: &Call) -> Result<(), Failure> {
+async fn write(
+    to: &mut (impl AsyncWrite + Unpin),
+    mut bytes: &[u8],
+    call: &Call,
+) -> Result<(), Failure> {
     // A job must not start for a client that gave up while its bytes sat in a buffer.
     if !bytes.is_empty() && call.client().is_some_and(|client| client.seems_gone()) {
         return Err(ClientError::Left.into());

@@ -8,8 +8,13 @@ const OTHER: &str = "6e460cd084b677ca966e75ad8124888e";
 const LIST: &str = "/jobs/overview";
 
 fn fleet(a: &Flink, b: &Flink) -> Gateway {
-    let clusters = format!("clusters: {{a: {{url: '{}'}}, b: {{url: '{}'}}}}", a.address, b.address);
-    let gateway = Gateway::start(&format!("fleet: {{poll_interval: 300d, job_health: false}}\n{clusters}"));
+    let clusters = format!(
+        "clusters: {{a: {{url: '{}'}}, b: {{url: '{}'}}}}",
+        a.address, b.address
+    );
+    let gateway = Gateway::start(&format!(
+        "fleet: {{poll_interval: 300d, job_health: false}}\n{clusters}"
+    ));
     assert_eq!(gateway.get("/clusters").status(), 200);
     gateway
 }
@@ -20,12 +25,29 @@ fn a_savepoint_asks_only_the_cluster_with_the_id_unless_it_also_cancels() {
     let gateway = fleet(&a, &b);
     let before = b.count(LIST);
     for kind in ["savepoints", "checkpoints"].repeat(15) {
-        assert_eq!(gateway.call(&format!("POST /jobs/{JOB}/{kind}"), &[]).cluster(), "a");
-        assert_eq!(gateway.get(&format!("/jobs/{JOB}/{kind}/{OTHER}")).cluster(), "a");
+        assert_eq!(
+            gateway
+                .call(&format!("POST /jobs/{JOB}/{kind}"), &[])
+                .cluster(),
+            "a"
+        );
+        assert_eq!(
+            gateway
+                .get(&format!("/jobs/{JOB}/{kind}/{OTHER}"))
+                .cluster(),
+            "a"
+        );
     }
     assert_eq!(b.count(LIST), before);
-    let cancelling = request(&format!("POST /jobs/{JOB}/savepoints"), &[], r#"{"cancel-job": true}"#);
-    assert_eq!(gateway.connect().exchange(&cancelling).unwrap().cluster(), "a");
+    let cancelling = request(
+        &format!("POST /jobs/{JOB}/savepoints"),
+        &[],
+        r#"{"cancel-job": true}"#,
+    );
+    assert_eq!(
+        gateway.connect().exchange(&cancelling).unwrap().cluster(),
+        "a"
+    );
     assert_eq!(b.count(LIST), before + 1);
 }
 
@@ -35,7 +57,12 @@ fn a_savepoint_follows_a_job_that_has_moved() {
     let gateway = fleet(&a, &b);
     on_a.set(JOB, "x", "CANCELED");
     on_b.set(JOB, "x", "RUNNING");
-    assert_eq!(gateway.call(&format!("POST /jobs/{JOB}/savepoints"), &[]).cluster(), "b");
+    assert_eq!(
+        gateway
+            .call(&format!("POST /jobs/{JOB}/savepoints"), &[])
+            .cluster(),
+        "b"
+    );
 }
 
 #[test]
@@ -65,9 +92,14 @@ fn each_cancel_sees_a_copy_that_has_just_started_but_a_flood_of_them_is_paced() 
 /// The job has ended here, and it knows one trigger.
 fn ended(trigger: &'static str) -> Flink {
     Flink::start(move |request, peer| match request.target() {
-        LIST => peer.json(200, &json!({"jobs": [{"jid": JOB, "state": "FINISHED"}]}).to_string()),
+        LIST => peer.json(
+            200,
+            &json!({"jobs": [{"jid": JOB, "state": "FINISHED"}]}).to_string(),
+        ),
         "/overview" => peer.json(200, r#"{"flink-version": "2.3.0"}"#),
-        target if target.ends_with(trigger) || target.ends_with("both") => peer.json(200, &json!(trigger).to_string()),
+        target if target.ends_with(trigger) || target.ends_with("both") => {
+            peer.json(200, &json!(trigger).to_string())
+        }
         _ => peer.json(404, r#"{"errors": ["Operation not found under key"]}"#),
     })
 }
@@ -77,12 +109,24 @@ fn a_stops_status_is_found_by_a_gateway_that_never_saw_the_stop_and_read_only_on
     let (a, b) = (ended("first"), ended("second"));
     let gateway = fleet(&a, &b);
     let status = |trigger: &str| gateway.get(&format!("/v1/jobs/{JOB}/savepoints/{trigger}"));
-    assert_eq!((status("second").json(), b.count("/second")), (json!("second"), 1));
+    assert_eq!(
+        (status("second").json(), b.count("/second")),
+        (json!("second"), 1)
+    );
     assert_eq!(status("first").cluster(), "a");
-    assert_eq!((status("neither").status(), status("neither").header("x-flink-gateway-error")), (404, None));
+    assert_eq!(
+        (
+            status("neither").status(),
+            status("neither").header("x-flink-gateway-error")
+        ),
+        (404, None)
+    );
     let before = a.count(LIST);
     assert_eq!((status("neither").status(), a.count(LIST)), (404, before));
     status("both").refusal(400, "ambiguous-id");
     b.stop();
-    assert_eq!((status("first").status(), status("second").status()), (200, 503));
+    assert_eq!(
+        (status("first").status(), status("second").status()),
+        (200, 503)
+    );
 }

@@ -20,7 +20,9 @@ fn setting(name: &str, usual: u64) -> u64 {
 }
 
 fn dice(mark: u64, purpose: u64) -> fastrand::Rng {
-    fastrand::Rng::with_seed(fastrand::Rng::with_seed(setting("FAULT_SEED", 1) << 32 | purpose).u64(..) ^ mark)
+    fastrand::Rng::with_seed(
+        fastrand::Rng::with_seed(setting("FAULT_SEED", 1) << 32 | purpose).u64(..) ^ mark,
+    )
 }
 
 fn mark_of(request: &Message) -> Option<u64> {
@@ -86,7 +88,12 @@ enum Outcome {
 }
 
 /// Makes the request with this mark. Gives whether it changes state, and what came of it.
-fn attempt(mark: u64, connection: &mut Option<Client>, address: &RwLock<SocketAddr>, site: &str) -> (bool, Outcome) {
+fn attempt(
+    mark: u64,
+    connection: &mut Option<Client>,
+    address: &RwLock<SocketAddr>,
+    site: &str,
+) -> (bool, Outcome) {
     let mut dice = dice(mark, 2);
     let (changes, method, path) = [
         (false, "GET", "jobs/overview"),
@@ -96,26 +103,44 @@ fn attempt(mark: u64, connection: &mut Option<Client>, address: &RwLock<SocketAd
         (true, "GET", "jobs/x/yarn-cancel"),
         (true, "POST", "jars/upload"),
     ][dice.usize(..6)];
-    let body = if path == "jars/upload" && dice.u8(..10) == 0 { "x".repeat(100_000) } else { "{}".into() };
+    let body = if path == "jars/upload" && dice.u8(..10) == 0 {
+        "x".repeat(100_000)
+    } else {
+        "{}".into()
+    };
     let last = dice.u8(..10) == 0;
     let text = request(
-        &format!("{method} /clusters/c{}{site}/{path}?mark={mark}", dice.u8(..3)),
+        &format!(
+            "{method} /clusters/c{}{site}/{path}?mark={mark}",
+            dice.u8(..3)
+        ),
         if last { &["connection: close"] } else { &[] },
         &body,
     );
 
-    let Some(mut client) = connection.take().or_else(|| Client::connect(*address.read().unwrap()).ok()) else {
+    let Some(mut client) = connection
+        .take()
+        .or_else(|| Client::connect(*address.read().unwrap()).ok())
+    else {
         return (changes, Outcome::Dropped);
     };
     if dice.u8(..50) == 0 {
-        let sent = if dice.bool() { text.len() } else { dice.usize(..text.len()) };
+        let sent = if dice.bool() {
+            text.len()
+        } else {
+            dice.usize(..text.len())
+        };
         let _ = client.write(&text[..sent]);
         return (changes, Outcome::Vanished);
     }
     let response = match client.exchange(&text) {
         Ok(response) => response,
         Err(error) => {
-            assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "request {mark} hung");
+            assert_ne!(
+                error.kind(),
+                std::io::ErrorKind::WouldBlock,
+                "request {mark} hung"
+            );
             return (changes, Outcome::Dropped);
         }
     };
@@ -126,7 +151,9 @@ fn attempt(mark: u64, connection: &mut Option<Client>, address: &RwLock<SocketAd
             response.text()
         ),
         502 | 504 if !changes => panic!("read {mark} got {}", response.status()),
-        status @ 502..=504 => drop(response.refusal(status, response.header("x-flink-gateway-error").unwrap())),
+        status @ 502..=504 => {
+            drop(response.refusal(status, response.header("x-flink-gateway-error").unwrap()))
+        }
         other => panic!("request {mark} got {other}: {}", response.text()),
     }
     *connection = (!last && response.header("connection").is_none()).then_some(client);
@@ -162,8 +189,12 @@ fn run(requests: u64, has_a_hub: bool) {
         )
     };
     let hub = has_a_hub.then(|| Gateway::start(&hub_yaml(&gateway)));
-    hub.iter().for_each(|hub| hub.wait_for_metric("clusters", 3));
-    let (address, next) = (RwLock::new(hub.as_ref().unwrap_or(&gateway).address), AtomicU64::new(0));
+    hub.iter()
+        .for_each(|hub| hub.wait_for_metric("clusters", 3));
+    let (address, next) = (
+        RwLock::new(hub.as_ref().unwrap_or(&gateway).address),
+        AtomicU64::new(0),
+    );
     let mut arrivals: HashMap<u64, usize> = HashMap::new();
     let mut tally = |flinks: &[Flink]| {
         flinks
@@ -174,7 +205,11 @@ fn run(requests: u64, has_a_hub: bool) {
     };
     let all_permits_are_back = |gateway: &Gateway| {
         wait_until("every permit is back", || {
-            let active = |n| gateway.metric(&format!(r#"upstream_connections{{cluster="c{n}",state="active"}}"#));
+            let active = |n| {
+                gateway.metric(&format!(
+                    r#"upstream_connections{{cluster="c{n}",state="active"}}"#
+                ))
+            };
             (0..3).all(|n| active(n) == 0.0) && gateway.metric("upstream_queued") == 0.0
         });
     };
@@ -182,10 +217,21 @@ fn run(requests: u64, has_a_hub: bool) {
     let mut upsets = BTreeMap::new();
     let outcomes: Vec<_> = thread::scope(|scope| {
         let client = || {
-            let marks = std::iter::repeat_with(|| next.fetch_add(1, SeqCst)).take_while(|mark| *mark < requests);
+            let marks = std::iter::repeat_with(|| next.fetch_add(1, SeqCst))
+                .take_while(|mark| *mark < requests);
             let mut connection = None;
             marks
-                .map(|mark| (mark, attempt(mark, &mut connection, &address, if has_a_hub { ".s" } else { "" })))
+                .map(|mark| {
+                    (
+                        mark,
+                        attempt(
+                            mark,
+                            &mut connection,
+                            &address,
+                            if has_a_hub { ".s" } else { "" },
+                        ),
+                    )
+                })
                 .collect::<Vec<_>>()
         };
         let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(client)).collect();
@@ -193,7 +239,8 @@ fn run(requests: u64, has_a_hub: bool) {
         for step in 1..requests / 500 {
             wait_until("the run goes on", || next.load(SeqCst) >= step * 500);
             let mut dice = dice(step, 3);
-            let upset = ["reload", "restart", "SIGTERM"][(step % if step < requests / 1000 { 3 } else { 2 }) as usize];
+            let upset = ["reload", "restart", "SIGTERM"]
+                [(step % if step < requests / 1000 { 3 } else { 2 }) as usize];
             match upset {
                 "reload" => gateway.folder.configure(&yaml(dice.usize(2..8))),
                 "restart" => {
@@ -203,7 +250,8 @@ fn run(requests: u64, has_a_hub: bool) {
                     flink.resume();
                 }
                 _ => {
-                    let mut old = std::mem::replace(&mut gateway, Gateway::start(&yaml(MAX_CONNECTIONS)));
+                    let mut old =
+                        std::mem::replace(&mut gateway, Gateway::start(&yaml(MAX_CONNECTIONS)));
                     match &hub {
                         Some(hub) => hub.folder.configure(&hub_yaml(&gateway)),
                         None => *address.write().unwrap() = gateway.address,
@@ -215,7 +263,10 @@ fn run(requests: u64, has_a_hub: bool) {
             *upsets.entry(upset).or_insert(0) += 1;
             tally(&flinks);
         }
-        clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
+        clients
+            .into_iter()
+            .flat_map(|client| client.join().unwrap())
+            .collect()
     });
     all_permits_are_back(&gateway);
     tally(&flinks);
@@ -223,28 +274,46 @@ fn run(requests: u64, has_a_hub: bool) {
     let mut counts = BTreeMap::new();
     for (mark, (changes, outcome)) in outcomes {
         let arrived = arrivals.get(&mark).copied().unwrap_or(0);
-        assert!(arrived <= if changes { 1 } else { 2 }, "request {mark} arrived {arrived} times");
+        assert!(
+            arrived <= if changes { 1 } else { 2 },
+            "request {mark} arrived {arrived} times"
+        );
         if changes && arrived == 1 {
             assert!(
                 !matches!(outcome, Outcome::Status(503) | Outcome::Dropped),
                 "change {mark} arrived, but its client would repeat it: {outcome:?}"
             );
         }
-        *counts.entry((if changes { "change" } else { "read" }, outcome)).or_insert(0) += 1;
+        *counts
+            .entry((if changes { "change" } else { "read" }, outcome))
+            .or_insert(0) += 1;
     }
     println!("{upsets:?}\n{counts:#?}");
-    for expected in [("change", 200), ("change", 502), ("read", 200), ("read", 503)] {
-        assert!(counts.contains_key(&(expected.0, Outcome::Status(expected.1))), "the run had no {expected:?}");
+    for expected in [
+        ("change", 200),
+        ("change", 502),
+        ("read", 200),
+        ("read", 503),
+    ] {
+        assert!(
+            counts.contains_key(&(expected.0, Outcome::Status(expected.1))),
+            "the run had no {expected:?}"
+        );
     }
 
     // The whole cap can still be used, and no more.
     gateway.reload("success", |folder| {
-        folder
-            .configure(&yaml(MAX_CONNECTIONS).replace("150ms", "1min").replace("100ms", "1min").replace("200ms", "off"))
+        folder.configure(
+            &yaml(MAX_CONNECTIONS)
+                .replace("150ms", "1min")
+                .replace("100ms", "1min")
+                .replace("200ms", "off"),
+        )
     });
     all_permits_are_back(&gateway);
-    let _held: Vec<_> =
-        (0..=MAX_CONNECTIONS).map(|n| gateway.begin(&format!("PATCH /clusters/c0/jobs/held-{n}"))).collect();
+    let _held: Vec<_> = (0..=MAX_CONNECTIONS)
+        .map(|n| gateway.begin(&format!("PATCH /clusters/c0/jobs/held-{n}")))
+        .collect();
     gateway.wait_for_metric("upstream_queued", 1);
     wait_until("the cap is reached", || {
         flinks[0].count("held") == MAX_CONNECTIONS && flinks[0].open() == MAX_CONNECTIONS

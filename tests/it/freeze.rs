@@ -20,13 +20,26 @@ fn a_freeze_refuses_deploys_cancels_stops_and_rescales_on_every_route() {
             || ["cancel", "yarn-cancel", "stop", "yarn-stop", "rescaling"].contains(&last)
             || [("PATCH", JOB), ("PUT", "resource-requirements")].contains(&(method, last));
         let response = gateway.call(&format!("{method} /clusters/a.pay{path}"), &[]);
-        assert_eq!(flink.take_seen().len(), usize::from(!is_refused), "{method} {path}");
+        assert_eq!(
+            flink.take_seen().len(),
+            usize::from(!is_refused),
+            "{method} {path}"
+        );
         if is_refused {
-            assert!(response.refusal(403, "frozen").contains("a.pay is frozen: Maintenance until 14:00."));
+            assert!(
+                response
+                    .refusal(403, "frozen")
+                    .contains("a.pay is frozen: Maintenance until 14:00.")
+            );
         }
     }
     for other in ["b.pay", "c"] {
-        assert_eq!(gateway.call(&format!("PATCH /clusters/{other}/jobs/{JOB}"), &[]).status(), 200);
+        assert_eq!(
+            gateway
+                .call(&format!("PATCH /clusters/{other}/jobs/{JOB}"), &[])
+                .status(),
+            200
+        );
     }
 }
 
@@ -43,7 +56,18 @@ fn a_savepoint_passes_unless_it_might_cancel_the_job() {
         ("--multipart", 403),
     ] {
         let line = format!("POST /clusters/a.pay/jobs/{JOB}/savepoints");
-        assert_eq!(gateway.connect().exchange(&request(&line, &[], body)).unwrap().status(), status, "{body}");
-        assert_eq!(flink.take_seen().first().map(Message::text).as_deref(), (status == 200).then_some(body));
+        assert_eq!(
+            gateway
+                .connect()
+                .exchange(&request(&line, &[], body))
+                .unwrap()
+                .status(),
+            status,
+            "{body}"
+        );
+        assert_eq!(
+            flink.take_seen().first().map(Message::text).as_deref(),
+            (status == 200).then_some(body)
+        );
     }
 }

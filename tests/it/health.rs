@@ -16,13 +16,27 @@ pub fn jobmanager() -> Flink {
                    "start-time": now - 600_000, "last-modification": now - 600_000, "duration": 600_000})
         };
         let (well, stuck) = (1_798_716_930_000, 1_798_784_680_000);
-        match request.target().trim_start_matches("/jobs/").trim_start_matches('0').split('?').next().unwrap() {
-            "overview" => {
-                peer.json(200, &json!({"jobs": [job(1, well), job(2, stuck), job(3, well), job(4, well)]}).to_string())
-            }
+        match request
+            .target()
+            .trim_start_matches("/jobs/")
+            .trim_start_matches('0')
+            .split('?')
+            .next()
+            .unwrap()
+        {
+            "overview" => peer.json(
+                200,
+                &json!({"jobs": [job(1, well), job(2, stuck), job(3, well), job(4, well)]})
+                    .to_string(),
+            ),
             "/overview" => peer.json(200, r#"{"slots-total": 4, "flink-version": "2.3.0"}"#),
-            "1/checkpoints/config" | "2/checkpoints/config" => peer.json(200, r#"{"interval": 2000, "timeout": 2000}"#),
-            "3/checkpoints/config" => peer.json(404, r#"{"errors": ["Checkpointing is not enabled for this job"]}"#),
+            "1/checkpoints/config" | "2/checkpoints/config" => {
+                peer.json(200, r#"{"interval": 2000, "timeout": 2000}"#)
+            }
+            "3/checkpoints/config" => peer.json(
+                404,
+                r#"{"errors": ["Checkpointing is not enabled for this job"]}"#,
+            ),
             "1/checkpoints" => peer.json(200, include_str!("../data/1.20.5-checkpoints.json")),
             "2/checkpoints" => peer.json(200, include_str!("../data/2.3.0-checkpoints-stuck.json")),
             "2/exceptions" => peer.json(200, include_str!("../data/1.20.5-exceptions.json")),
@@ -36,13 +50,19 @@ pub fn jobmanager() -> Flink {
 
 fn column(gateway: &Gateway, list: &str, pointer: &str) -> Value {
     let jobs = gateway.get(list).json()["jobs"].take();
-    jobs.as_array().unwrap().iter().map(|job| job.pointer(pointer).cloned().unwrap_or_default()).collect()
+    jobs.as_array()
+        .unwrap()
+        .iter()
+        .map(|job| job.pointer(pointer).cloned().unwrap_or_default())
+        .collect()
 }
 
 fn checked(flink: &Flink) -> Gateway {
     let gateway = Gateway::before(flink, "fleet: {poll_interval: 100ms}");
     let verdicts = || column(&gateway, "/jobs/overview", "/health/status");
-    wait_until("the jobs are judged", || verdicts() == json!(["ok", "sick", "ok", "unknown"]));
+    wait_until("the jobs are judged", || {
+        verdicts() == json!(["ok", "sick", "ok", "unknown"])
+    });
     gateway
 }
 
@@ -51,17 +71,34 @@ fn each_job_has_its_health_and_what_could_not_be_read_is_unknown() {
     let flink = jobmanager();
     let gateway = checked(&flink);
     let health = column(&gateway, "/jobs/overview", "/health");
-    assert_eq!(health[0]["last-checkpoint"], json!({"id": 1, "timestamp": 1_798_716_924_346_i64}));
-    assert_eq!((&health[1]["problems"], &health[1]["restarts"]), (&json!(["checkpoints-stalled"]), &json!(1)));
+    assert_eq!(
+        health[0]["last-checkpoint"],
+        json!({"id": 1, "timestamp": 1_798_716_924_346_i64})
+    );
+    assert_eq!(
+        (&health[1]["problems"], &health[1]["restarts"]),
+        (&json!(["checkpoints-stalled"]), &json!(1))
+    );
     let message = "java.lang.IllegalStateException: bad <b>record</b> in topic orders";
     assert_eq!(health[1]["last-exception"]["message"], message);
-    assert_eq!(column(&gateway, "/jobs?health=sick,unknown", "/id"), json!([id(2), id(4)]));
+    assert_eq!(
+        column(&gateway, "/jobs?health=sick,unknown", "/id"),
+        json!([id(2), id(4)])
+    );
     gateway.get("/jobs?health=bad").refusal(400, "bad-request");
 
     let labels = format!(r#"{{cluster="a",job_id="{}",job_name="job \"2\" ""#, id(2));
-    assert_eq!(gateway.metric(&format!(r#"job_problem{labels},problem="checkpoints-stalled"}}"#)), 1.0);
     assert_eq!(
-        [gateway.metric("job_problem"), gateway.metric(&format!("job_checkpoint_age_seconds{labels}"))],
+        gateway.metric(&format!(
+            r#"job_problem{labels},problem="checkpoints-stalled"}}"#
+        )),
+        1.0
+    );
+    assert_eq!(
+        [
+            gateway.metric("job_problem"),
+            gateway.metric(&format!("job_checkpoint_age_seconds{labels}"))
+        ],
         [1.0, 600.0]
     );
 }
@@ -78,9 +115,17 @@ fn neither_polls_nor_clients_multiply_the_checks_and_they_can_be_turned_off() {
 
     let flink = jobmanager();
     let gateway = Gateway::before(&flink, "fleet: {poll_interval: 20ms, job_health: false}");
-    wait_until("many polls have passed", || flink.count("/jobs/overview") > 10);
+    wait_until("many polls have passed", || {
+        flink.count("/jobs/overview") > 10
+    });
     assert_eq!(
-        (column(&gateway, "/jobs?health=unknown", "/id").as_array().unwrap().len(), flink.count("/jobs/0")),
+        (
+            column(&gateway, "/jobs?health=unknown", "/id")
+                .as_array()
+                .unwrap()
+                .len(),
+            flink.count("/jobs/0")
+        ),
         (4, 0)
     );
 }
@@ -93,25 +138,37 @@ fn a_job_that_cannot_be_seen_is_not_running_and_not_ok() {
     gateway.wait_for_metric("cluster_up", 0);
     for (list, state) in [("/jobs/overview", "/state"), ("/jobs", "/status")] {
         assert_eq!(column(&gateway, list, state), json!(vec!["RECONCILING"; 4]));
-        assert_eq!(column(&gateway, list, "/last-known-state"), json!(vec!["RUNNING"; 4]));
+        assert_eq!(
+            column(&gateway, list, "/last-known-state"),
+            json!(vec!["RUNNING"; 4])
+        );
     }
     // A missed poll does not take back a problem.
-    assert_eq!(column(&gateway, "/jobs/overview", "/health/status"), json!(["unknown", "sick", "unknown", "unknown"]));
+    assert_eq!(
+        column(&gateway, "/jobs/overview", "/health/status"),
+        json!(["unknown", "sick", "unknown", "unknown"])
+    );
     assert_eq!(column(&gateway, "/jobs?state=running", "/id"), json!([]));
     let overview = gateway.get("/overview").json();
-    assert_eq!([&overview["slots-total"], &overview["jobs-running"]], [0, 0]);
+    assert_eq!(
+        [&overview["slots-total"], &overview["jobs-running"]],
+        [0, 0]
+    );
 }
 
 #[test]
 fn a_failure_is_a_problem_for_an_hour_or_until_the_job_is_started_again() {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
-    let failed =
-        |n, name, ago: i64| json!({"jid": id(n), "name": name, "state": "FAILED", "end-time": now - ago * 60_000});
+    let failed = |n, name, ago: i64| json!({"jid": id(n), "name": name, "state": "FAILED", "end-time": now - ago * 60_000});
     let again = json!({"jid": id(4), "name": "b", "state": "CREATED", "start-time": now});
-    let list = json!({"jobs": [failed(1, "a", 59), failed(2, "b", 1), failed(3, "c", 61), again]}).to_string();
+    let list = json!({"jobs": [failed(1, "a", 59), failed(2, "b", 1), failed(3, "c", 61), again]})
+        .to_string();
     let flink = Flink::start(move |_, peer| peer.json(200, &list));
     let gateway = Gateway::before(&flink, "fleet: {poll_interval: 1h}");
-    assert_eq!(column(&gateway, "/jobs/overview", "/health/problems"), json!([["failed"], [], [], []]));
+    assert_eq!(
+        column(&gateway, "/jobs/overview", "/health/problems"),
+        json!([["failed"], [], [], []])
+    );
 }
 
 #[test]
@@ -121,7 +178,14 @@ fn series_stop_at_their_cap_and_sick_jobs_keep_theirs() {
     let failed = json!({"jid": id(20_000), "name": "last", "state": "FAILED", "end-time": now});
     let list = json!({"jobs": running.chain([failed]).collect::<Value>()}).to_string();
     let flink = Flink::start(move |request, peer| {
-        peer.json(200, if request.target() == "/jobs/overview" { &list } else { "{}" })
+        peer.json(
+            200,
+            if request.target() == "/jobs/overview" {
+                &list
+            } else {
+                "{}"
+            },
+        )
     });
     let gateway = Gateway::before(&flink, "fleet: {poll_interval: 1h}");
     gateway.wait_for_metric("jobs_without_series", 3);
@@ -137,36 +201,76 @@ fn a_history_server_is_searched_and_read_but_never_merged_or_routed_to() {
             "/jobs/overview" => json!({"jobs": [job(JOB), job(&id(1))]}),
             _ => return peer.json(404, r#"{"errors":["File not found."]}"#),
         };
-        peer.respond(200, &["cache-control: private, max-age=300"], &body.to_string());
+        peer.respond(
+            200,
+            &["cache-control: private, max-age=300"],
+            &body.to_string(),
+        );
     });
     let (flink, _) = Jobs::serve(&[(JOB, "new-run", "FINISHED")]);
-    let gateway =
-        Gateway::start(&format!("clusters: {{a: {{url: '{}'}}, past: {{url: '{}'}}}}", flink.address, history.address));
+    let gateway = Gateway::start(&format!(
+        "clusters: {{a: {{url: '{}'}}, past: {{url: '{}'}}}}",
+        flink.address, history.address
+    ));
 
-    assert_eq!(column(&gateway, "/jobs/overview", "/name"), json!(["new-run"]));
+    assert_eq!(
+        column(&gateway, "/jobs/overview", "/name"),
+        json!(["new-run"])
+    );
     assert_eq!(gateway.get("/overview").json()["jobs-cancelled"], 0);
-    assert_eq!(gateway.get("/clusters").json()["clusters"][1]["history-server"], true);
-    assert_eq!(gateway.get(&format!("/jobs/{JOB}")).header("x-flink-gateway-cluster"), Some("a"));
+    assert_eq!(
+        gateway.get("/clusters").json()["clusters"][1]["history-server"],
+        true
+    );
+    assert_eq!(
+        gateway
+            .get(&format!("/jobs/{JOB}"))
+            .header("x-flink-gateway-cluster"),
+        Some("a")
+    );
     assert!(!gateway.get("/").text().contains("old-run"));
-    assert!(gateway.get("/?q=old").text().contains(&format!("clusters/past/#/job/completed/{}/overview", id(1))));
-    assert_eq!(gateway.get("/clusters/past/jobs/overview").header("cache-control"), Some("no-cache"));
-    for line in ["POST /clusters/past/jars/upload".into(), format!("GET /clusters/past/jobs/{JOB}/yarn-cancel")] {
+    assert!(
+        gateway
+            .get("/?q=old")
+            .text()
+            .contains(&format!("clusters/past/#/job/completed/{}/overview", id(1)))
+    );
+    assert_eq!(
+        gateway
+            .get("/clusters/past/jobs/overview")
+            .header("cache-control"),
+        Some("no-cache")
+    );
+    for line in [
+        "POST /clusters/past/jars/upload".into(),
+        format!("GET /clusters/past/jobs/{JOB}/yarn-cancel"),
+    ] {
         gateway.call(&line, &[]).refusal(403, "history-server");
     }
-    gateway.get(&format!("/jobs/{}", id(1))).refusal(404, "unknown-id");
+    gateway
+        .get(&format!("/jobs/{}", id(1)))
+        .refusal(404, "unknown-id");
     history.stop();
-    gateway.get(&format!("/jobs/{}", id(1))).refusal(404, "unknown-id");
+    gateway
+        .get(&format!("/jobs/{}", id(1)))
+        .refusal(404, "unknown-id");
 }
 
 fn api_server(deployments: Result<&'static str, u16>) -> Flink {
     Flink::start(move |request, peer| match (request.target(), deployments) {
         (target, _) if target.contains("watch=true") => peer.stall(),
         (target, Ok(list)) if target.contains("flinkdeployments") => peer.json(200, list),
-        (target, Err(404)) if target.contains("flink.apache.org") => peer.respond(404, &[], "404 page not found"),
-        (target, Err(code)) if target.contains("flink.apache.org") => {
-            peer.json(code, &json!({"kind": "Status", "status": "Failure", "code": code}).to_string())
+        (target, Err(404)) if target.contains("flink.apache.org") => {
+            peer.respond(404, &[], "404 page not found")
         }
-        _ => peer.json(200, r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#),
+        (target, Err(code)) if target.contains("flink.apache.org") => peer.json(
+            code,
+            &json!({"kind": "Status", "status": "Failure", "code": code}).to_string(),
+        ),
+        _ => peer.json(
+            200,
+            r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#,
+        ),
     })
 }
 
@@ -181,26 +285,63 @@ fn the_operators_deployments_are_listed_with_their_reasons_even_without_a_servic
         flink.address
     );
     let gateway = Gateway::with_api_server(&server, &yaml);
-    wait_until("they are listed", || gateway.get("/clusters").json()["clusters"][3].is_object());
+    wait_until("they are listed", || {
+        gateway.get("/clusters").json()["clusters"][3].is_object()
+    });
 
-    let (clusters, page) = (gateway.get("/clusters"), gateway.get(&format!("/?job={job}&on=shop-green.prod")).text());
+    let (clusters, page) = (
+        gateway.get("/clusters"),
+        gateway
+            .get(&format!("/?job={job}&on=shop-green.prod"))
+            .text(),
+    );
     let expected = [
         ("broken.prod", "FAILED", "The main method caused an error"),
-        ("invalid.prod", "FAILED", "Checkpoint directory[execution.checkpointing.dir] must be defined"),
+        (
+            "invalid.prod",
+            "FAILED",
+            "Checkpoint directory[execution.checkpointing.dir] must be defined",
+        ),
         ("paused.prod", "SUSPENDED", "spec.job.state is suspended"),
     ];
-    for (cluster, (name, state, reason)) in clusters.json()["clusters"].as_array().unwrap().iter().zip(expected) {
+    for (cluster, (name, state, reason)) in clusters.json()["clusters"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .zip(expected)
+    {
         let operator = &cluster["operator"][0];
-        assert_eq!([&cluster["name"], &cluster["status"], &operator["lifecycle-state"]], [name, "absent", state]);
-        assert!(operator["reason"].as_str().unwrap().contains(reason) && page.contains(reason), "{operator}");
+        assert_eq!(
+            [
+                &cluster["name"],
+                &cluster["status"],
+                &operator["lifecycle-state"]
+            ],
+            [name, "absent", state]
+        );
+        assert!(
+            operator["reason"].as_str().unwrap().contains(reason) && page.contains(reason),
+            "{operator}"
+        );
     }
     assert!(page.contains("the operator starts it again"));
     assert!(!page.contains("tiny.jar") && !clusters.text().contains("tiny.jar"));
     let jobs = gateway.get("/jobs/overview").json();
-    assert_eq!((&jobs["jobs"][0]["operator"]["lifecycle-state"], &jobs["unreachable"]), (&json!("STABLE"), &json!([])));
+    assert_eq!(
+        (
+            &jobs["jobs"][0]["operator"]["lifecycle-state"],
+            &jobs["unreachable"]
+        ),
+        (&json!("STABLE"), &json!([]))
+    );
 
-    gateway.reload("success", |folder| folder.configure(&yaml.replace("*.prod", "shop-*")));
-    assert!(!gateway.get("/clusters").text().contains("broken") && !gateway.get("/").text().contains("broken"));
+    gateway.reload("success", |folder| {
+        folder.configure(&yaml.replace("*.prod", "shop-*"))
+    });
+    assert!(
+        !gateway.get("/clusters").text().contains("broken")
+            && !gateway.get("/").text().contains("broken")
+    );
 }
 
 #[test]
@@ -210,7 +351,10 @@ fn without_the_operators_resources_or_the_right_to_read_them_nothing_is_amiss() 
         let gateway = Gateway::with_api_server(&server, "kubernetes: {}");
         assert_eq!(gateway.wait_for_log("flinkdeployments")["level"], "INFO");
         assert_eq!(
-            (gateway.get("/clusters").json(), gateway.metric("discovery_failing")),
+            (
+                gateway.get("/clusters").json(),
+                gateway.metric("discovery_failing")
+            ),
             (json!({"clusters": []}), 0.0)
         );
     }

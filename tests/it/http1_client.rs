@@ -13,13 +13,22 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 type Reading = (u16, Vec<Vec<u8>>, Vec<u8>);
 
 fn reading(status: http::StatusCode, headers: &http::HeaderMap, body: &[u8]) -> Reading {
-    (status.as_u16(), headers.get_all("x").iter().map(|value| value.as_bytes().into()).collect(), body.into())
+    (
+        status.as_u16(),
+        headers
+            .get_all("x")
+            .iter()
+            .map(|value| value.as_bytes().into())
+            .collect(),
+        body.into(),
+    )
 }
 
 /// The connection closes after `wire`.
 fn ours(wire: &[u8], is_head: bool) -> Option<Reading> {
     let mut bytes = Bytes::copy_from_slice(wire);
-    let mut heads = std::iter::from_fn(|| ResponseHead::take(&mut bytes, is_head, |_| true).ok()?);
+    let mut heads =
+        std::iter::from_fn(|| ResponseHead::take(&mut bytes, is_head, |_| true).ok()?);
     let mut head = heads.find(|head| !head.status.is_informational())?;
     let (mut buffer, mut body) = (BytesMut::from(bytes), Vec::new());
     loop {
@@ -33,35 +42,71 @@ fn ours(wire: &[u8], is_head: bool) -> Option<Reading> {
 
 fn hypers(wire: &[u8], is_head: bool) -> Option<Reading> {
     let ((near, mut far), wire) = (tokio::io::duplex(1 << 16), wire.to_vec());
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-        tokio::spawn(async move { far.read_u8().await.and(far.write_all(&wire).await) });
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await.ok()?;
-        tokio::spawn(connection);
-        let request = http::Request::builder().method(if is_head { "HEAD" } else { "GET" }).body(Empty::<Bytes>::new());
-        let (head, body) = sender.send_request(request.unwrap()).await.ok()?.into_parts();
-        Some(reading(head.status, &head.headers, &body.collect().await.ok()?.to_bytes()))
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(async {
+            tokio::spawn(async move { far.read_u8().await.and(far.write_all(&wire).await) });
+            let (mut sender, connection) =
+                hyper::client::conn::http1::handshake(TokioIo::new(near))
+                    .await
+                    .ok()?;
+            tokio::spawn(connection);
+            let request = http::Request::builder()
+                .method(if is_head { "HEAD" } else { "GET" })
+                .body(Empty::<Bytes>::new());
+            let (head, body) = sender
+                .send_request(request.unwrap())
+                .await
+                .ok()?
+                .into_parts();
+            Some(reading(
+                head.status,
+                &head.headers,
+                &body.collect().await.ok()?.to_bytes(),
+            ))
+        })
 }
 
 /// A valid response, in any of the ways to frame one.
 fn response() -> impl Strategy<Value = Vec<u8>> {
-    let start = (select(&["", "HTTP/1.1 100 Continue\r\n\r\n"][..]), select(&[200, 202, 204, 304, 404, 500][..]));
+    let start = (
+        select(&["", "HTTP/1.1 100 Continue\r\n\r\n"][..]),
+        select(&[200, 202, 204, 304, 404, 500][..]),
+    );
     let headers = prop::collection::vec("(x|X|connection|y): ?(close|keep-alive|a, b|é|)", 0..3);
-    let chunks = prop::collection::vec(("[0a\r\n{]{1,20}", select(&["", ";ext", ";a=\"b\""][..])), 0..4);
-    (start, headers, chunks, 0..5, "(t: u\r\n)?").prop_map(|((interim, status), headers, chunks, framing, trailer)| {
-        let plain: String = chunks.iter().map(|(data, _)| data.as_str()).collect();
-        let framed: String = chunks.iter().map(|(data, ext)| format!("{:x}{ext}\r\n{data}\r\n", data.len())).collect();
-        let length = format!("Content-Length: {}\r\n", plain.len());
-        let (framing, body) = match framing {
-            0 => (String::new(), plain),
-            1 => (length, plain),
-            2 => (length.repeat(2), plain),
-            3 => ("transfer-encoding: Chunked\r\n".into(), format!("{framed}0\r\n{trailer}\r\n")),
-            _ => (length + "transfer-encoding: chunked\r\n", format!("{framed}000\r\n\r\n")),
-        };
-        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        format!("{interim}HTTP/1.1 {status} Any\r\n{headers}{framing}\r\n{body}").into_bytes()
-    })
+    let chunks = prop::collection::vec(
+        ("[0a\r\n{]{1,20}", select(&["", ";ext", ";a=\"b\""][..])),
+        0..4,
+    );
+    (start, headers, chunks, 0..5, "(t: u\r\n)?").prop_map(
+        |((interim, status), headers, chunks, framing, trailer)| {
+            let plain: String = chunks.iter().map(|(data, _)| data.as_str()).collect();
+            let framed: String = chunks
+                .iter()
+                .map(|(data, ext)| format!("{:x}{ext}\r\n{data}\r\n", data.len()))
+                .collect();
+            let length = format!("Content-Length: {}\r\n", plain.len());
+            let (framing, body) = match framing {
+                0 => (String::new(), plain),
+                1 => (length, plain),
+                2 => (length.repeat(2), plain),
+                3 => (
+                    "transfer-encoding: Chunked\r\n".into(),
+                    format!("{framed}0\r\n{trailer}\r\n"),
+                ),
+                _ => (
+                    length + "transfer-encoding: chunked\r\n",
+                    format!("{framed}000\r\n\r\n"),
+                ),
+            };
+            let headers: String = headers
+                .iter()
+                .map(|header| format!("{header}\r\n"))
+                .collect();
+            format!("{interim}HTTP/1.1 {status} Any\r\n{headers}{framing}\r\n{body}").into_bytes()
+        },
+    )
 }
 
 proptest! {

@@ -14,19 +14,32 @@ fn requests_are_routed_by_path_or_authority_and_arrive_unchanged() {
     let flink = Flink::echo();
     let gateway = Gateway::with_http2(&flink, "");
     let mut client = gateway.http2();
-    for target in ["/clusters/a/jobs%2Foverview?get=a%2Cb+c", "https://a.test/jobs%2Foverview?get=a%2Cb+c"] {
-        let response =
-            client.open(&format!("POST {target}"), &["cookie: a=b"]).send("of unknown length").read().unwrap();
+    for target in [
+        "/clusters/a/jobs%2Foverview?get=a%2Cb+c",
+        "https://a.test/jobs%2Foverview?get=a%2Cb+c",
+    ] {
+        let response = client
+            .open(&format!("POST {target}"), &["cookie: a=b"])
+            .send("of unknown length")
+            .read()
+            .unwrap();
         assert_eq!(response.text(), "/jobs%2Foverview?get=a%2Cb+c");
         assert_eq!(
             ["content-length", "x-flink-gateway-cluster"].map(|name| response.header(name)),
             [Some("28"), Some("a")]
         );
         let sent = flink.take_seen().remove(0);
-        assert_eq!((sent.text().as_str(), sent.header("cookie")), ("of unknown length", None));
+        assert_eq!(
+            (sent.text().as_str(), sent.header("cookie")),
+            ("of unknown length", None)
+        );
     }
-    client.call("GET https://evil.test/jobs").refusal(403, "unknown-host");
-    client.call("GET /clusters/gone/jobs").refusal(503, "unknown-cluster");
+    client
+        .call("GET https://evil.test/jobs")
+        .refusal(403, "unknown-host");
+    client
+        .call("GET /clusters/gone/jobs")
+        .refusal(503, "unknown-cluster");
 }
 
 #[test]
@@ -37,9 +50,17 @@ fn large_bodies_stream_both_ways_and_a_head_request_keeps_the_length() {
     });
     let gateway = Gateway::with_http2(&flink, "");
     let mut client = gateway.http2();
-    let upload = client.open("POST /clusters/a/jars/upload", &["content-length: 3000000"]).send(vec![b'x'; 3_000_000]);
-    assert_eq!((upload.read().unwrap().length, flink.seen()[0].length), (9_000_000, 3_000_000));
-    assert_eq!(client.call("GET /clusters/a/jobmanager/log").length, 9_000_000);
+    let upload = client
+        .open("POST /clusters/a/jars/upload", &["content-length: 3000000"])
+        .send(vec![b'x'; 3_000_000]);
+    assert_eq!(
+        (upload.read().unwrap().length, flink.seen()[0].length),
+        (9_000_000, 3_000_000)
+    );
+    assert_eq!(
+        client.call("GET /clusters/a/jobmanager/log").length,
+        9_000_000
+    );
     let head = client.call("HEAD /clusters/a/index.html");
     assert_eq!((head.header("content-length"), head.length), (Some("7"), 0));
 }
@@ -48,41 +69,72 @@ fn large_bodies_stream_both_ways_and_a_head_request_keeps_the_length() {
 fn the_status_says_whether_to_repeat_and_a_mutation_is_sent_once() {
     for fault in FAULTS {
         let (flink, gateway) = failing(fault, "");
-        gateway.http2().call("POST /clusters/a/jars/x/run").refusal(502, "upstream-failed");
+        gateway
+            .http2()
+            .call("POST /clusters/a/jars/x/run")
+            .refusal(502, "upstream-failed");
         assert_eq!(flink.heads(), 1);
     }
     let (flink, gateway) = failing(Peer::stall, "defaults: {read_timeout: 300ms}");
     let mut client = gateway.http2();
-    client.call("GET /clusters/a/jobs").refusal(503, "upstream-timeout");
-    client.call("PATCH /clusters/a/jobs/x").refusal(504, "upstream-timeout");
+    client
+        .call("GET /clusters/a/jobs")
+        .refusal(503, "upstream-timeout");
+    client
+        .call("PATCH /clusters/a/jobs/x")
+        .refusal(504, "upstream-timeout");
     flink.stop();
-    client.call("POST /clusters/a/jars/x/run").refusal(503, "unreachable");
+    client
+        .call("POST /clusters/a/jars/x/run")
+        .refusal(503, "unreachable");
 }
 
 #[test]
 fn a_log_that_is_cut_off_never_looks_complete() {
     for fault in &FAULTS[2..4] {
         let (_flink, gateway) = failing(*fault, "");
-        assert!(gateway.http2().begin("GET /clusters/a/jobmanager/log").read().is_err());
+        assert!(
+            gateway
+                .http2()
+                .begin("GET /clusters/a/jobmanager/log")
+                .read()
+                .is_err()
+        );
     }
 }
 
 #[test]
 fn input_past_a_limit_is_refused_with_a_body_and_never_completes() {
     let flink = Flink::echo();
-    let yaml = "defaults: {max_upload_size: 1mb, forward_headers: x}\nclients: {stall_timeout: 300ms}";
+    let yaml =
+        "defaults: {max_upload_size: 1mb, forward_headers: x}\nclients: {stall_timeout: 300ms}";
     let gateway = Gateway::with_http2(&flink, yaml);
     let (mut client, upload) = (gateway.http2(), "POST /clusters/a/jars/upload");
-    client.open(upload, &["content-length: 1048577"]).read().unwrap().refusal(413, "body-too-large");
-    client.open(upload, &[]).send(vec![0; 2 << 20]).read().unwrap().refusal(413, "body-too-large");
-    client.open(upload, &["content-length: 10"]).read().unwrap().refusal(408, "client-timeout");
+    client
+        .open(upload, &["content-length: 1048577"])
+        .read()
+        .unwrap()
+        .refusal(413, "body-too-large");
+    client
+        .open(upload, &[])
+        .send(vec![0; 2 << 20])
+        .read()
+        .unwrap()
+        .refusal(413, "body-too-large");
+    client
+        .open(upload, &["content-length: 10"])
+        .read()
+        .unwrap()
+        .refusal(408, "client-timeout");
     client
         .open(upload, &[&format!("x: {}", "x".repeat(9_000))])
         .send("")
         .read()
         .unwrap()
         .refusal(431, "head-too-large");
-    client.call(&format!("GET /clusters/a/jobs?{}", "x".repeat(4_100))).refusal(414, "uri-too-long");
+    client
+        .call(&format!("GET /clusters/a/jobs?{}", "x".repeat(4_100)))
+        .refusal(414, "uri-too-long");
     assert!(flink.seen().is_empty());
 }
 
@@ -92,7 +144,9 @@ fn roles_hold_for_each_stream() {
     let gateway = Gateway::with_http2(&flink, "auth: {anonymous: viewer}");
     let mut client = gateway.http2();
     assert_eq!(client.call("GET /clusters/a/jobs").status(), 200);
-    client.call("GET /clusters/a/jobs/x/yarn-cancel").refusal(403, "forbidden");
+    client
+        .call("GET /clusters/a/jobs/x/yarn-cancel")
+        .refusal(403, "forbidden");
     assert_eq!(flink.heads(), 1);
 }
 
@@ -108,7 +162,13 @@ fn a_request_that_is_reset_while_it_waits_is_never_sent() {
     drop(run);
     gateway.wait_for_metric("upstream_queued", 0);
     gate.open();
-    assert_eq!((busy.read().unwrap().status(), client.call("GET /clusters/a/config").status()), (200, 200));
+    assert_eq!(
+        (
+            busy.read().unwrap().status(),
+            client.call("GET /clusters/a/config").status()
+        ),
+        (200, 200)
+    );
     assert_eq!(flink.heads(), 2);
 }
 
@@ -133,7 +193,9 @@ fn sigterm_finishes_what_is_in_flight_or_says_at_the_deadline_that_it_was_sent()
         let run = client.begin("POST /clusters/a/jars/held/run");
         wait_until("the run has arrived", || flink.heads() == 1);
         gateway.signal("TERM");
-        wait_until("new clients are refused", || Client::connect(gateway.address).is_err());
+        wait_until("new clients are refused", || {
+            Client::connect(gateway.address).is_err()
+        });
         if status == 200 {
             gate.open();
         }

@@ -20,7 +20,10 @@ fn start() -> (Flink, Provider, Gateway) {
 }
 
 fn cancel(gateway: &Gateway, token: &str) -> Message {
-    gateway.call("PATCH /clusters/a/jobs/x", &[&format!("authorization: Bearer {token}")])
+    gateway.call(
+        "PATCH /clusters/a/jobs/x",
+        &[&format!("authorization: Bearer {token}")],
+    )
 }
 
 fn job_token(provider: &Provider) -> String {
@@ -32,7 +35,11 @@ fn signature_issuer_audience_and_times_are_checked() {
     let (flink, provider, gateway) = start();
     let (good, now) = (job_token(&provider), get_current_timestamp());
     assert_eq!(cancel(&gateway, &good).status(), 200);
-    assert!(cancel(&gateway, &provider.jwt(json!({}))).refusal(403, "forbidden").contains("jwt:ci:u1 has no role"));
+    assert!(
+        cancel(&gateway, &provider.jwt(json!({})))
+            .refusal(403, "forbidden")
+            .contains("jwt:ci:u1 has no role")
+    );
     for (claims, cause) in [
         (json!({"aud": "other"}), "another audience"),
         (json!({"aud": null}), "lacks"),
@@ -42,14 +49,28 @@ fn signature_issuer_audience_and_times_are_checked() {
         (json!({"iss": "https://other.test"}), "not valid"),
         (json!({"sub": "repo:shop/\n"}), "sub"),
     ] {
-        assert!(cancel(&gateway, &provider.jwt(claims)).refusal(401, "bad-credentials").contains(cause), "{cause}");
+        assert!(
+            cancel(&gateway, &provider.jwt(claims))
+                .refusal(401, "bad-credentials")
+                .contains(cause),
+            "{cause}"
+        );
     }
     let (signed, _) = good.rsplit_once('.').unwrap();
-    let claims = json!({"iss": provider.issuer, "aud": "flink", "sub": "repo:shop/x", "exp": now + 600});
+    let claims =
+        json!({"iss": provider.issuer, "aud": "flink", "sub": "repo:shop/x", "exp": now + 600});
     for forged in [
-        format!("{signed}.{}", job_token(&provider).rsplit('.').next().unwrap()),
+        format!(
+            "{signed}.{}",
+            job_token(&provider).rsplit('.').next().unwrap()
+        ),
         format!("eyJhbGciOiJub25lIn0.{}.", signed.split_once('.').unwrap().1),
-        jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(&[7; 32]).unwrap()).unwrap(),
+        jsonwebtoken::encode(
+            &Header::default(),
+            &claims,
+            &EncodingKey::from_secret(&[7; 32]).unwrap(),
+        )
+        .unwrap(),
     ] {
         cancel(&gateway, &forged).refusal(401, "bad-credentials");
     }
@@ -78,7 +99,9 @@ fn while_the_issuer_is_away_known_keys_outlive_a_reload_and_an_unknown_one_gets_
     let (flink, provider, gateway) = start();
     assert_eq!(cancel(&gateway, &job_token(&provider)).status(), 200);
     provider.server.stop();
-    gateway.reload("success", |folder| folder.configure(&(yaml(&flink, &provider) + "# touched")));
+    gateway.reload("success", |folder| {
+        folder.configure(&(yaml(&flink, &provider) + "# touched"))
+    });
     assert_eq!(cancel(&gateway, &job_token(&provider)).status(), 200);
     provider.rotate();
     cancel(&gateway, &job_token(&provider)).refusal(503, "issuer-unavailable");
@@ -97,7 +120,9 @@ fn a_broken_file_keeps_no_issuer_alive_that_it_has_lost_or_spoilt() {
         let (flink, provider, gateway) = start();
         let token = job_token(&provider);
         assert_eq!(cancel(&gateway, &token).status(), 200);
-        gateway.reload("failure", |folder| folder.configure(&yaml(&flink, &provider).replace(from, to)));
+        gateway.reload("failure", |folder| {
+            folder.configure(&yaml(&flink, &provider).replace(from, to))
+        });
         assert_eq!(cancel(&gateway, &token).status(), status, "{to}");
     }
 }
@@ -105,22 +130,45 @@ fn a_broken_file_keeps_no_issuer_alive_that_it_has_lost_or_spoilt() {
 #[test]
 fn an_issuer_must_be_https_or_on_loopback() {
     let check = |issuer: &str| {
-        let auth = format!("auth: {{anonymous: viewer, jwt: [{{name: ci, issuer: '{issuer}', audience: x}}]}}");
-        Folder::with(&[]).check(auth + "\nclusters: {a: {url: jm}}").status.success()
+        let auth = format!(
+            "auth: {{anonymous: viewer, jwt: [{{name: ci, issuer: '{issuer}', audience: x}}]}}"
+        );
+        Folder::with(&[])
+            .check(auth + "\nclusters: {a: {url: jm}}")
+            .status
+            .success()
     };
-    let issuers = ["https://ci.test", "http://localhost:1", "http://ci.test", "http://localhost.ci.test"];
+    let issuers = [
+        "https://ci.test",
+        "http://localhost:1",
+        "http://ci.test",
+        "http://localhost.ci.test",
+    ];
     assert_eq!(issuers.map(check), [true, true, false, false]);
 }
 
 #[test]
-#[allow(deprecated, reason = "the builder that takes the process's only crypto provider is the short one")]
+#[allow(
+    deprecated,
+    reason = "the builder that takes the process's only crypto provider is the short one"
+)]
 fn an_https_issuers_certificate_must_be_trusted() {
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (chain, key) = (vec![pair.cert.der().clone()], pair.signing_key.serialize_der().try_into().unwrap());
-    let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
-    let (flink, provider) = (Flink::echo(), Provider::start_with([127, 0, 0, 1], Some(tls)));
+    let (chain, key) = (
+        vec![pair.cert.der().clone()],
+        pair.signing_key.serialize_der().try_into().unwrap(),
+    );
+    let tls = rustls::ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .unwrap();
+    let (flink, provider) = (
+        Flink::echo(),
+        Provider::start_with([127, 0, 0, 1], Some(tls)),
+    );
     for (more, status) in [("", 503), (", ca_file: ca.pem", 200)] {
-        let yaml = yaml(&flink, &provider).replace("audience: flink", &format!("audience: flink{more}"));
+        let yaml =
+            yaml(&flink, &provider).replace("audience: flink", &format!("audience: flink{more}"));
         let gateway = Gateway::start_in(Folder::with(&[("ca.pem", &pair.cert.pem())]), &yaml);
         assert_eq!(cancel(&gateway, &job_token(&provider)).status(), status);
     }
@@ -128,7 +176,11 @@ fn an_https_issuers_certificate_must_be_trusted() {
 
 #[test]
 fn an_issuer_is_reached_through_https_proxy() {
-    let (flink, provider, proxy) = (Flink::echo(), Provider::start(), Flink::start(|_, peer| peer.json(403, "{}")));
+    let (flink, provider, proxy) = (
+        Flink::echo(),
+        Provider::start(),
+        Flink::start(|_, peer| peer.json(403, "{}")),
+    );
     let (mut command, folder) = (program(), Folder::with(&[]));
     command.env("HTTPS_PROXY", format!("http://{}", proxy.address));
     folder.configure(&yaml(&flink, &provider).replace(&provider.issuer, "https://ci.test"));

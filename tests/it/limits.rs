@@ -14,12 +14,19 @@ fn a_head_that_flink_would_mishandle_is_refused_with_a_body() {
         run(format!("x-large: {}", "x".repeat(size))).refusal(431, "head-too-large");
     }
     run(vec!["a: b"; 150].join("\r\n")).refusal(431, "head-too-large");
-    gateway.get(&format!("/clusters/a/jobs?{}", "x".repeat(4_100))).refusal(414, "uri-too-long");
+    gateway
+        .get(&format!("/clusters/a/jobs?{}", "x".repeat(4_100)))
+        .refusal(414, "uri-too-long");
     assert_eq!(flink.heads(), 0);
 
     // Cookies are not forwarded, so they do not count.
     assert_eq!(run(format!("cookie: {}", "x".repeat(20_000))).status(), 200);
-    assert_eq!(gateway.get(&format!("/clusters/a/jobs?{}", "x".repeat(4_000))).status(), 200);
+    assert_eq!(
+        gateway
+            .get(&format!("/clusters/a/jobs?{}", "x".repeat(4_000)))
+            .status(),
+        200
+    );
 }
 
 #[test]
@@ -27,9 +34,15 @@ fn the_largest_forwarded_head_is_exactly_8_kib() {
     let flink = Flink::echo();
     let gateway = Gateway::before(&flink, "defaults: {forward_headers: x}");
     for size in 8_000..8_120 {
-        gateway.call("GET /clusters/a/config", &[&format!("x: {}", "x".repeat(size))]);
+        gateway.call(
+            "GET /clusters/a/config",
+            &[&format!("x: {}", "x".repeat(size))],
+        );
     }
-    assert_eq!(flink.seen().iter().map(|sent| sent.head.len()).max(), Some(8_192));
+    assert_eq!(
+        flink.seen().iter().map(|sent| sent.head.len()).max(),
+        Some(8_192)
+    );
 }
 
 #[test]
@@ -43,7 +56,13 @@ fn malformed_http_gets_the_error_shape_too() {
         "OPTIONS * HTTP/1.1\r\n\r\n",
     ] {
         let mut client = gateway.connect();
-        assert_eq!(client.exchange(&request("GET /clusters/a/config", &[], "")).unwrap().status(), 200);
+        assert_eq!(
+            client
+                .exchange(&request("GET /clusters/a/config", &[], ""))
+                .unwrap()
+                .status(),
+            200
+        );
         client.exchange(bad).unwrap().refusal(400, "bad-request");
     }
 }
@@ -57,10 +76,18 @@ fn an_upload_over_the_limit_is_refused_and_never_completes() {
     upload(request(line, &["content-length: 1048577"], "")).refusal(413, "body-too-large");
     // A client that sends all of it before reading still gets the response.
     upload(request(line, &[], &"x".repeat(20 << 20))).refusal(413, "body-too-large");
-    upload(request(line, &["transfer-encoding: chunked"], "") + "200000\r\n" + &"x".repeat(2 << 20) + "\r\n0\r\n\r\n")
-        .refusal(413, "body-too-large");
+    upload(
+        request(line, &["transfer-encoding: chunked"], "")
+            + "200000\r\n"
+            + &"x".repeat(2 << 20)
+            + "\r\n0\r\n\r\n",
+    )
+    .refusal(413, "body-too-large");
     assert!(flink.seen().is_empty());
-    assert_eq!(upload(request(line, &[], &"x".repeat(1 << 20))).status(), 200);
+    assert_eq!(
+        upload(request(line, &[], &"x".repeat(1 << 20))).status(),
+        200
+    );
 }
 
 #[test]
@@ -69,8 +96,16 @@ fn a_request_too_many_is_told_so_in_either_protocol() {
     let gateway = Gateway::with_http2(&flink, "clients: {max_connections: 2}");
     let _busy = ["a", "b"].map(|job| gateway.begin(&format!("GET /clusters/a/jobs/held-{job}")));
     wait_until("both are in flight", || flink.heads() == 2);
-    assert!(gateway.get("/clusters/a/jobs").refusal(503, "too-many-clients").contains("clients.max_connections"));
-    gateway.http2().call("POST /clusters/a/jars/x/run").refusal(503, "too-many-clients");
+    assert!(
+        gateway
+            .get("/clusters/a/jobs")
+            .refusal(503, "too-many-clients")
+            .contains("clients.max_connections")
+    );
+    gateway
+        .http2()
+        .call("POST /clusters/a/jars/x/run")
+        .refusal(503, "too-many-clients");
 }
 
 #[test]
@@ -79,13 +114,29 @@ fn a_request_needs_one_host_and_no_transfer_coding_but_chunked() {
     let gateway = Gateway::before(&flink, "");
     for (headers, cause) in [
         ("content-length: 5", "one Host"),
-        ("content-length: 5\r\nhost: localhost\r\nhost: localhost", "one Host"),
-        ("host: localhost\r\ntransfer-encoding: gzip, chunked", "transfer coding"),
-        ("host: localhost\r\ntransfer-encoding: gzip\r\ntransfer-encoding: chunked", "transfer coding"),
+        (
+            "content-length: 5\r\nhost: localhost\r\nhost: localhost",
+            "one Host",
+        ),
+        (
+            "host: localhost\r\ntransfer-encoding: gzip, chunked",
+            "transfer coding",
+        ),
+        (
+            "host: localhost\r\ntransfer-encoding: gzip\r\ntransfer-encoding: chunked",
+            "transfer coding",
+        ),
     ] {
-        let response =
-            gateway.connect().exchange(&format!("POST /clusters/a/jobs HTTP/1.1\r\n{headers}\r\n\r\n0\r\n\r\n"));
-        assert!(response.unwrap().refusal(400, "bad-request").contains(cause), "{headers}");
+        let response = gateway.connect().exchange(&format!(
+            "POST /clusters/a/jobs HTTP/1.1\r\n{headers}\r\n\r\n0\r\n\r\n"
+        ));
+        assert!(
+            response
+                .unwrap()
+                .refusal(400, "bad-request")
+                .contains(cause),
+            "{headers}"
+        );
     }
     assert_eq!(flink.heads(), 0);
 }
@@ -93,11 +144,20 @@ fn a_request_needs_one_host_and_no_transfer_coding_but_chunked() {
 #[test]
 fn clients_of_a_large_fleet_all_time_out_when_they_go_idle() {
     let flink = Flink::echo();
-    let clusters: String = (0..200).map(|n| format!("  c{n}: {{url: '{}'}}\n", flink.address)).collect();
-    let gateway = Gateway::start(&format!("clients: {{idle_timeout: 300ms}}\nclusters:\n{clusters}"));
-    let mut clients: Vec<_> =
-        (0..200).map(|n| gateway.begin(["GET /jobs", &format!("GET /clusters/c{n}/config")][n % 2])).collect();
-    assert!(clients.iter_mut().all(|client| client.response().status() == 200 && client.is_closed()));
+    let clusters: String = (0..200)
+        .map(|n| format!("  c{n}: {{url: '{}'}}\n", flink.address))
+        .collect();
+    let gateway = Gateway::start(&format!(
+        "clients: {{idle_timeout: 300ms}}\nclusters:\n{clusters}"
+    ));
+    let mut clients: Vec<_> = (0..200)
+        .map(|n| gateway.begin(["GET /jobs", &format!("GET /clusters/c{n}/config")][n % 2]))
+        .collect();
+    assert!(
+        clients
+            .iter_mut()
+            .all(|client| client.response().status() == 200 && client.is_closed())
+    );
 }
 
 #[test]
@@ -107,7 +167,9 @@ fn a_head_that_trickles_in_is_cut_short() {
     for kept_alive in [false, true] {
         let mut client = gateway.connect();
         if kept_alive {
-            client.exchange(&request("GET /clusters/a/config", &[], "")).unwrap();
+            client
+                .exchange(&request("GET /clusters/a/config", &[], ""))
+                .unwrap();
         }
         let mut socket = client.0.get_ref().try_clone().unwrap();
         std::thread::spawn(move || {
@@ -123,7 +185,10 @@ fn a_head_that_trickles_in_is_cut_short() {
 #[test]
 fn idle_clients_are_closed_but_not_one_that_waits_for_flink() {
     let (flink, gate) = Flink::gated();
-    let gateway = Gateway::before(&flink, "clients: {idle_timeout: 200ms, head_timeout: 500ms}");
+    let gateway = Gateway::before(
+        &flink,
+        "clients: {idle_timeout: 200ms, head_timeout: 500ms}",
+    );
     let mut waiting = gateway.begin("POST /clusters/a/jars/held/run");
     let mut used = gateway.begin("GET /clusters/a/config");
     used.response();
@@ -138,8 +203,11 @@ fn a_reader_that_stalls_loses_its_connection_to_flink() {
     let flink = Flink::start(|_, peer| peer.megabytes(300));
     let gateway = Gateway::before(&flink, "clients: {stall_timeout: 300ms}");
     // A log is spliced, and a file of the UI is copied.
-    let readers = ["jobmanager/log", "main.js"].map(|path| gateway.begin(&format!("GET /clusters/a/{path}")));
-    wait_until("both were sent and have been given up", || flink.heads() == 2 && flink.open() == 0);
+    let readers =
+        ["jobmanager/log", "main.js"].map(|path| gateway.begin(&format!("GET /clusters/a/{path}")));
+    wait_until("both were sent and have been given up", || {
+        flink.heads() == 2 && flink.open() == 0
+    });
     gateway.wait_for_metric("client_connections", 0);
     assert!(readers.into_iter().all(|mut reader| reader.read().is_err()));
     assert_eq!(gateway.metric("upstream_connections"), 0.0);
@@ -152,7 +220,10 @@ fn connecting_and_closing_is_not_worth_a_line() {
     (0..20).for_each(|_| drop(gateway.connect()));
     gateway.call("PATCH /clusters/a/jobs/x", &[]);
     gateway.wait_for_log("audit");
-    assert_eq!((gateway.log().len(), gateway.metric("requests_total")), (lines + 1, 1.0));
+    assert_eq!(
+        (gateway.log().len(), gateway.metric("requests_total")),
+        (lines + 1, 1.0)
+    );
 }
 
 #[test]
@@ -163,18 +234,35 @@ fn running_out_of_descriptors_all_the_same_neither_spins_nor_kills() {
     early.response();
     // The budget was planned for the limit that it had at the start.
     gateway.limit_open_files(3);
-    let crowd: Vec<_> = (0..100).map(|_| gateway.begin("GET /clusters/none/config")).collect();
+    let crowd: Vec<_> = (0..100)
+        .map(|_| gateway.begin("GET /clusters/none/config"))
+        .collect();
     gateway.wait_for_log("cannot accept clients");
-    let refusal = early.exchange(&request("POST /clusters/a/jars/x/run", &[], "")).unwrap().refusal(503, "unreachable");
+    let refusal = early
+        .exchange(&request("POST /clusters/a/jars/x/run", &[], ""))
+        .unwrap()
+        .refusal(503, "unreachable");
     assert!(refusal.contains("file descriptors"), "{refusal}");
 
-    let cpu_ticks =
-        || gateway.proc("stat").split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>();
+    let cpu_ticks = || {
+        gateway
+            .proc("stat")
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(|ticks| ticks.parse::<u64>().unwrap())
+            .sum::<u64>()
+    };
     let before = cpu_ticks();
     sleep(Duration::from_secs(1));
-    assert!(cpu_ticks() - before < 20, "a spinning thread would take up to 100");
+    assert!(
+        cpu_ticks() - before < 20,
+        "a spinning thread would take up to 100"
+    );
     assert_eq!(gateway.logged("not reloaded").len(), 0);
     drop(crowd);
     gateway.limit_open_files(1024);
-    wait_until("it serves again", || gateway.get("/clusters/a/config").status() == 200);
+    wait_until("it serves again", || {
+        gateway.get("/clusters/a/config").status() == 200
+    });
 }

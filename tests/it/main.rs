@@ -40,7 +40,10 @@ mod sites;
 mod splicing;
 mod starvation;
 mod telemetry;
-#[allow(deprecated, reason = "the builders that take the process's only crypto provider are the short ones")]
+#[allow(
+    deprecated,
+    reason = "the builders that take the process's only crypto provider are the short ones"
+)]
 mod tls;
 mod token_reviews;
 mod tracing;

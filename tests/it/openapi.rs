@@ -25,16 +25,31 @@ fn conforms(api: &Value, schema: &Value, value: &Value) {
                 "{value}"
             );
             for (key, field) in fields {
-                let described = schema["properties"].get(key).or(schema.get("additionalProperties"));
-                conforms(api, described.unwrap_or_else(|| panic!("{key} is not described")), field);
+                let described = schema["properties"]
+                    .get(key)
+                    .or(schema.get("additionalProperties"));
+                conforms(
+                    api,
+                    described.unwrap_or_else(|| panic!("{key} is not described")),
+                    field,
+                );
             }
         }
         ("array", Value::Array(items)) => {
-            assert!(!items.is_empty() || schema["minItems"] == 0, "the test shows nothing about {schema}");
-            items.iter().for_each(|item| conforms(api, &schema["items"], item));
+            assert!(
+                !items.is_empty() || schema["minItems"] == 0,
+                "the test shows nothing about {schema}"
+            );
+            items
+                .iter()
+                .for_each(|item| conforms(api, &schema["items"], item));
         }
         ("string", Value::String(_)) => {
-            assert!(schema["enum"].as_array().is_none_or(|allowed| allowed.contains(value)))
+            assert!(
+                schema["enum"]
+                    .as_array()
+                    .is_none_or(|allowed| allowed.contains(value))
+            )
         }
         ("integer", Value::Number(_)) | ("boolean", Value::Bool(_)) => {}
         _ => panic!("{value} is not {schema}"),
@@ -44,19 +59,26 @@ fn conforms(api: &Value, schema: &Value, value: &Value) {
 #[test]
 fn every_route_is_described_and_responds_as_described() {
     let flink = Flink::start(|request, peer| match request.target() {
-        "/applications/overview" => {
-            peer.json(200, &json!({"applications": [{"id": JOB, "status": "RUNNING"}]}).to_string())
-        }
+        "/applications/overview" => peer.json(
+            200,
+            &json!({"applications": [{"id": JOB, "status": "RUNNING"}]}).to_string(),
+        ),
         _ => peer.json(200, include_str!("../data/2.3.0-jobs-overview.json")),
     });
     let dead = Flink::echo();
     dead.stop();
-    let gateway =
-        Gateway::start(&format!("clusters: {{a: {{url: '{}'}}, dead: {{url: '{}'}}}}", flink.address, dead.address));
+    let gateway = Gateway::start(&format!(
+        "clusters: {{a: {{url: '{}'}}, dead: {{url: '{}'}}}}",
+        flink.address, dead.address
+    ));
     let api = gateway.get("/openapi.json").json();
     let paths = api["paths"].as_object().unwrap();
 
-    let described: BTreeSet<_> = paths.keys().map(String::as_str).filter(|path| !path.contains('{')).collect();
+    let described: BTreeSet<_> = paths
+        .keys()
+        .map(String::as_str)
+        .filter(|path| !path.contains('{'))
+        .collect();
     assert_eq!(
         described,
         OwnRoute::ALL
@@ -68,27 +90,42 @@ fn every_route_is_described_and_responds_as_described() {
     );
     assert_eq!(
         api["components"]["schemas"]["State"]["enum"],
-        json!(JobState::ALL.iter().map(|state| state.name()).collect::<Vec<_>>())
+        json!(
+            JobState::ALL
+                .iter()
+                .map(|state| state.name())
+                .collect::<Vec<_>>()
+        )
     );
-    assert_eq!(api["components"]["schemas"]["State"]["enum"], json!(JobState::ALL));
+    assert_eq!(
+        api["components"]["schemas"]["State"]["enum"],
+        json!(JobState::ALL)
+    );
     assert_eq!(api["info"]["version"], env!("CARGO_PKG_VERSION"));
 
     // The sign-in pages have tests of their own.
     for (path, item) in paths.iter().filter(|(path, _)| !path.starts_with("/auth/")) {
         let parameters = item["get"]["parameters"].as_array().into_iter().flatten();
         let names = parameters.map(|parameter| {
-            parameter["$ref"].as_str().map_or(parameter, |link| api.pointer(&link[1..]).unwrap())["name"]
+            parameter["$ref"]
+                .as_str()
+                .map_or(parameter, |link| api.pointer(&link[1..]).unwrap())["name"]
                 .as_str()
                 .unwrap()
         });
         let query: Vec<_> = names.map(|name| format!("{name}=")).collect();
         let response = gateway.get(&format!(
             "{}?{}",
-            path.replace("{name}", "a").replace("{id}", JOB).replace("{path}", "exceptions"),
+            path.replace("{name}", "a")
+                .replace("{id}", JOB)
+                .replace("{path}", "exceptions"),
             query.join("&")
         ));
         assert_eq!(
-            (response.status(), response.header("x-flink-gateway-cluster").is_some()),
+            (
+                response.status(),
+                response.header("x-flink-gateway-cluster").is_some()
+            ),
             (200, path.contains('{')),
             "{path}"
         );

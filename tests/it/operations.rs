@@ -19,7 +19,11 @@ fn every_route_of_both_versions_is_known_and_only_plain_gets_are_harmless() {
         let found = operation(method, &path);
         assert_ne!(found, Operation::Unknown, "{method} {path}");
         let acts = path.contains("yarn-") || path.ends_with(".jar/plan");
-        assert_eq!(found.is_harmless(), method == "GET" && !acts, "{method} {path}");
+        assert_eq!(
+            found.is_harmless(),
+            method == "GET" && !acts,
+            "{method} {path}"
+        );
         if found != Operation::UiFile {
             assert_eq!(operation(method, &format!("/v1{path}")), found);
         }
@@ -53,7 +57,9 @@ fn a_jar_run_outlasts_the_read_timeout() {
     let gateway = Gateway::before(&flink, "defaults: {read_timeout: 200ms}");
     let mut run = gateway.begin("POST /clusters/a/jars/held/run");
     wait_until("the run has arrived", || flink.heads() == 1);
-    gateway.get("/clusters/a/jobs/held").refusal(503, "upstream-timeout");
+    gateway
+        .get("/clusters/a/jobs/held")
+        .refusal(503, "upstream-timeout");
     gate.open();
     assert_eq!(run.response().status(), 200);
 }
@@ -81,20 +87,46 @@ fn a_streaming_response_is_passed_on_as_it_comes_and_timed_by_silence() {
 
 #[test]
 fn an_upload_is_timed_by_the_silence_of_whoever_is_silent() {
-    let flink = Flink::start(
-        |request, peer| if request.target().contains("unread") { sleep(PATIENCE) } else { peer.json(200, "{}") },
+    let flink = Flink::start(|request, peer| {
+        if request.target().contains("unread") {
+            sleep(PATIENCE)
+        } else {
+            peer.json(200, "{}")
+        }
+    });
+    let gateway = Gateway::before(
+        &flink,
+        "defaults: {read_timeout: 300ms}\nclients: {stall_timeout: 2s}",
     );
-    let gateway = Gateway::before(&flink, "defaults: {read_timeout: 300ms}\nclients: {stall_timeout: 2s}");
-    let head = request("POST /clusters/a/jars/upload", &["content-length: 200000"], "");
+    let head = request(
+        "POST /clusters/a/jars/upload",
+        &["content-length: 200000"],
+        "",
+    );
 
     let mut pausing = gateway.connect();
     pausing.write(head.clone() + &"x".repeat(100_000)).unwrap();
     sleep(Duration::from_millis(600));
-    assert_eq!(pausing.exchange(&"x".repeat(100_000)).unwrap().status(), 200);
+    assert_eq!(
+        pausing.exchange(&"x".repeat(100_000)).unwrap().status(),
+        200
+    );
 
-    gateway.connect().exchange(&(head + "x")).unwrap().refusal(408, "client-timeout");
+    gateway
+        .connect()
+        .exchange(&(head + "x"))
+        .unwrap()
+        .refusal(408, "client-timeout");
 
-    let unread = request("POST /clusters/a/jars/upload?unread", &[], &"x".repeat(40 << 20));
-    gateway.connect().exchange(&unread).unwrap().refusal(504, "upstream-timeout");
+    let unread = request(
+        "POST /clusters/a/jars/upload?unread",
+        &[],
+        &"x".repeat(40 << 20),
+    );
+    gateway
+        .connect()
+        .exchange(&unread)
+        .unwrap()
+        .refusal(504, "upstream-timeout");
     assert_eq!(flink.seen().len(), 1);
 }

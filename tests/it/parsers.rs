@@ -8,21 +8,35 @@ use crate::support::{flink_routes, invariants};
 
 /// A real route, with some characters encoded once or twice and some oddities put in.
 fn spelling() -> impl Strategy<Value = String> {
-    const ODD: [&str; 12] = ["/", "//", "/..", "/.", "%3F", "%3F.js", ".js", ";a", "%2F", "%252F", "/v1", "/assets"];
-    let routes: Vec<_> = flink_routes().into_iter().map(|(_, path, _)| path).collect();
-    (select(routes), prop::collection::vec((any::<prop::sample::Index>(), 0..ODD.len() + 6), 0..4)).prop_map(
-        |(path, edits)| {
-            let mut parts: Vec<_> = path.chars().map(String::from).chain([String::new()]).collect();
+    const ODD: [&str; 12] = [
+        "/", "//", "/..", "/.", "%3F", "%3F.js", ".js", ";a", "%2F", "%252F", "/v1", "/assets",
+    ];
+    let routes: Vec<_> = flink_routes()
+        .into_iter()
+        .map(|(_, path, _)| path)
+        .collect();
+    (
+        select(routes),
+        prop::collection::vec((any::<prop::sample::Index>(), 0..ODD.len() + 6), 0..4),
+    )
+        .prop_map(|(path, edits)| {
+            let mut parts: Vec<_> = path
+                .chars()
+                .map(String::from)
+                .chain([String::new()])
+                .collect();
             for (at, edit) in edits {
                 let part = at.get_mut(&mut parts);
                 *part = match ODD.get(edit) {
                     Some(odd) => format!("{odd}{part}"),
-                    None => part.bytes().map(|byte| format!("%{}{byte:02x}", "25".repeat(edit % 3))).collect(),
+                    None => part
+                        .bytes()
+                        .map(|byte| format!("%{}{byte:02x}", "25".repeat(edit % 3)))
+                        .collect(),
                 };
             }
             parts.concat()
-        },
-    )
+        })
 }
 
 proptest! {
@@ -69,7 +83,9 @@ const FINDINGS: [&str; 1] = ["[[-rest /"];
 
 #[test]
 fn what_was_found_stays_mended() {
-    FINDINGS.iter().for_each(|input| invariants::all(input.as_bytes()));
+    FINDINGS
+        .iter()
+        .for_each(|input| invariants::all(input.as_bytes()));
 }
 
 #[test]
@@ -82,6 +98,10 @@ fn a_response_whose_end_is_in_doubt_is_refused() {
         "transfer-encoding: chunked\r\n\r\n1\r\n{}\r\n0\r\n\r\n",
         "transfer-encoding: chunked\r\n\r\n10000000000000000\r\n\r\n",
     ] {
-        assert_eq!(invariants::read_response(format!("HTTP/1.1 200 OK\r\n{rest}").as_bytes(), 100), None, "{rest}");
+        assert_eq!(
+            invariants::read_response(format!("HTTP/1.1 200 OK\r\n{rest}").as_bytes(), 100),
+            None,
+            "{rest}"
+        );
     }
 }

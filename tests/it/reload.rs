@@ -7,22 +7,32 @@ use crate::support::*;
 
 fn clusters(list: &[(&str, &Flink)]) -> String {
     list.iter()
-        .fold("clusters:\n".into(), |text, (name, flink)| format!("{text}  {name}: {{url: '{}'}}\n", flink.address))
+        .fold("clusters:\n".into(), |text, (name, flink)| {
+            format!("{text}  {name}: {{url: '{}'}}\n", flink.address)
+        })
 }
 
 #[test]
 fn untouched_clusters_keep_their_connections_and_a_removed_one_leaves_nothing() {
     let (kept, (removed, gate), added) = (Flink::echo(), Flink::gated(), Flink::echo());
-    let gateway = Gateway::start(&format!("io_threads: 1\n{}", clusters(&[("kept", &kept), ("removed", &removed)])));
+    let gateway = Gateway::start(&format!(
+        "io_threads: 1\n{}",
+        clusters(&[("kept", &kept), ("removed", &removed)])
+    ));
     let mut in_flight = gateway.begin("POST /clusters/removed/jars/held/run");
     wait_until("the run has arrived", || removed.heads() == 1);
     gateway.get("/clusters/removed/config");
     gateway.get("/clusters/kept/config");
 
     gateway.reload("success", |folder| {
-        folder.configure(&format!("io_threads: 1\n{}", clusters(&[("kept", &kept), ("added", &added)])))
+        folder.configure(&format!(
+            "io_threads: 1\n{}",
+            clusters(&[("kept", &kept), ("added", &added)])
+        ))
     });
-    gateway.get("/clusters/removed/config").refusal(503, "unknown-cluster");
+    gateway
+        .get("/clusters/removed/config")
+        .refusal(503, "unknown-cluster");
     assert_eq!(
         (
             gateway.get("/clusters/added/config").status(),
@@ -40,7 +50,12 @@ fn untouched_clusters_keep_their_connections_and_a_removed_one_leaves_nothing() 
 #[test]
 fn a_new_address_moves_traffic_and_the_cap_holds_across_reloads() {
     let ((old, gate), new) = (Flink::gated(), Flink::echo());
-    let yaml = |flink| format!("defaults: {{max_connections: 1}}\n{}", clusters(&[("a", flink)]));
+    let yaml = |flink| {
+        format!(
+            "defaults: {{max_connections: 1}}\n{}",
+            clusters(&[("a", flink)])
+        )
+    };
     let gateway = Gateway::start(&yaml(&old));
     let _busy = gateway.begin("GET /clusters/a/jobs/held");
     wait_until("the connection is busy", || old.heads() == 1);
@@ -48,7 +63,10 @@ fn a_new_address_moves_traffic_and_the_cap_holds_across_reloads() {
     let mut next = gateway.begin("GET /clusters/a/config");
     gateway.wait_for_metric("upstream_queued", 1);
     gate.open();
-    assert_eq!((next.response().status(), old.heads(), new.heads()), (200, 1, 1));
+    assert_eq!(
+        (next.response().status(), old.heads(), new.heads()),
+        (200, 1, 1)
+    );
 }
 
 #[test]
@@ -65,15 +83,28 @@ fn a_broken_or_half_written_file_leaves_the_last_good_one_and_one_log_line() {
     ];
     for text in broken {
         gateway.reload("failure", |folder| folder.write("gateway.yaml", text));
-        assert_eq!((gateway.get("/clusters/a/config").status(), gateway.metric("clusters")), (200, 1.0));
+        assert_eq!(
+            (
+                gateway.get("/clusters/a/config").status(),
+                gateway.metric("clusters")
+            ),
+            (200, 1.0)
+        );
     }
-    gateway.reload("failure", |folder| fs::remove_file(folder.path("gateway.yaml")).unwrap());
+    gateway.reload("failure", |folder| {
+        fs::remove_file(folder.path("gateway.yaml")).unwrap()
+    });
     assert_eq!(gateway.metric("config_last_reload_successful"), 0.0);
 
-    gateway.reload("success", |folder| folder.configure(&clusters(&[("b", &flink)])));
+    gateway.reload("success", |folder| {
+        folder.configure(&clusters(&[("b", &flink)]))
+    });
     gateway.wait_for_log("was reloaded");
     assert_eq!(
-        (gateway.logged("not reloaded").len(), gateway.metric("config_last_reload_successful")),
+        (
+            gateway.logged("not reloaded").len(),
+            gateway.metric("config_last_reload_successful")
+        ),
         (broken.len() + 1, 1.0)
     );
 }
@@ -106,14 +137,23 @@ fn the_symlink_swap_of_a_configmap_is_seen() {
 fn a_change_that_needs_a_restart_is_named_and_cannot_open_the_gateway() {
     let flink = Flink::echo();
     let cluster = clusters(&[("a", &flink)]);
-    let gateway = Gateway::start(&format!("listen: 0.0.0.0:0\nauth: {{anonymous: viewer}}\n{cluster}"));
+    let gateway = Gateway::start(&format!(
+        "listen: 0.0.0.0:0\nauth: {{anonymous: viewer}}\n{cluster}"
+    ));
     gateway.reload("success", |folder| {
-        folder.configure(&format!("io_threads: 3\nauth: {{anonymous: viewer}}\n{cluster}"))
+        folder.configure(&format!(
+            "io_threads: 3\nauth: {{anonymous: viewer}}\n{cluster}"
+        ))
     });
-    assert_eq!(gateway.wait_for_log("need a restart")["keys"], "listen, io_threads");
+    assert_eq!(
+        gateway.wait_for_log("need a restart")["keys"],
+        "listen, io_threads"
+    );
     // Valid for a new start, on loopback; but this process still listens everywhere.
     gateway.reload("failure", |folder| folder.configure(&cluster));
-    gateway.call("POST /clusters/a/jars/x/run", &[]).refusal(401, "login-required");
+    gateway
+        .call("POST /clusters/a/jars/x/run", &[])
+        .refusal(401, "login-required");
 }
 
 #[test]
@@ -128,7 +168,9 @@ fn a_hundred_reloads_under_load_fail_no_request() {
                 let answers = (0..200_000)
                     .take_while(|_| !done.load(SeqCst))
                     .map(|_| client.exchange(&request(line, &[], "{}")).unwrap());
-                answers.inspect(|response| assert_eq!(response.status(), 200, "{}", response.text())).count()
+                answers
+                    .inspect(|response| assert_eq!(response.status(), 200, "{}", response.text()))
+                    .count()
             })
         };
         let clients = [
@@ -139,7 +181,10 @@ fn a_hundred_reloads_under_load_fail_no_request() {
         ]
         .map(load);
         for round in 0..100 {
-            let list = clusters(&[("a", if round % 4 < 2 { &one } else { &two }), (&format!("b{round}"), &one)]);
+            let list = clusters(&[
+                ("a", if round % 4 < 2 { &one } else { &two }),
+                (&format!("b{round}"), &one),
+            ]);
             gateway.reload("success", |folder| {
                 folder.configure(&format!(
                     "reload_interval: 1h\nlog: {{audit: false}}\ndefaults: {{max_connections: {}}}\n{list}",
@@ -149,7 +194,13 @@ fn a_hundred_reloads_under_load_fail_no_request() {
             });
         }
         done.store(true, SeqCst);
-        assert_eq!(clients.map(|client| client.join().unwrap()).iter().sum::<usize>(), one.heads() + two.heads());
+        assert_eq!(
+            clients
+                .map(|client| client.join().unwrap())
+                .iter()
+                .sum::<usize>(),
+            one.heads() + two.heads()
+        );
     });
     assert!(one.heads() > 0 && two.heads() > 0);
 }
@@ -164,10 +215,17 @@ fn a_request_that_waits_while_its_cluster_is_removed_or_gets_another_prefix_is_n
         let mut run = gateway.begin("POST /clusters/a/jars/x/run");
         gateway.wait_for_metric("upstream_queued", 1);
         gateway.reload("success", |folder| {
-            folder.configure(&format!("clusters: {{{}}}", next.replace("URL", &flink.address.to_string())))
+            folder.configure(&format!(
+                "clusters: {{{}}}",
+                next.replace("URL", &flink.address.to_string())
+            ))
         });
         gate.open();
-        assert!(run.response().refusal(503, "unknown-cluster").contains("nothing was sent"));
+        assert!(
+            run.response()
+                .refusal(503, "unknown-cluster")
+                .contains("nothing was sent")
+        );
         assert_eq!(flink.heads(), 1);
     }
 }

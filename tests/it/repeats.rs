@@ -8,17 +8,31 @@ use crate::support::*;
 pub const FAULTS: [fn(&mut Peer); 6] = [
     Peer::reset,
     Peer::close,
-    |peer| peer.write_then("HTTP/1.1 202 Accepted\r\ncontent-length: 50\r\n\r\n{", Peer::close),
-    |peer| peer.write_then("HTTP/1.1 202 Accepted\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n", Peer::close),
+    |peer| {
+        peer.write_then(
+            "HTTP/1.1 202 Accepted\r\ncontent-length: 50\r\n\r\n{",
+            Peer::close,
+        )
+    },
+    |peer| {
+        peer.write_then(
+            "HTTP/1.1 202 Accepted\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n",
+            Peer::close,
+        )
+    },
     |peer| peer.write_then("\u{1}garbage\r\n\r\n", Peer::close),
     |peer| peer.write_then("HTTP/1.1 202 Accepted\r\n\r\n", Peer::close),
 ];
 
 /// Fails requests with "fail" in the target. The gateway has a used connection to it.
 fn failing(fault: fn(&mut Peer), yaml: &str) -> (Flink, Gateway) {
-    let flink = Flink::start(
-        move |request, peer| if request.target().contains("fail") { fault(peer) } else { peer.json(200, "{}") },
-    );
+    let flink = Flink::start(move |request, peer| {
+        if request.target().contains("fail") {
+            fault(peer)
+        } else {
+            peer.json(200, "{}")
+        }
+    });
     let gateway = Gateway::before(&flink, &format!("io_threads: 1\n{yaml}"));
     assert_eq!(gateway.get("/clusters/a/config").status(), 200);
     (flink, gateway)
@@ -30,10 +44,16 @@ fn nothing_sent_is_503_even_for_a_change() {
     let gateway = Gateway::before(&flink, "");
     flink.stop();
     assert!(
-        gateway.call("POST /clusters/a/jars/x/run", &[]).refusal(503, "unreachable").contains("connection refused")
+        gateway
+            .call("POST /clusters/a/jars/x/run", &[])
+            .refusal(503, "unreachable")
+            .contains("connection refused")
     );
     flink.resume();
-    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(
+        gateway.call("POST /clusters/a/jars/x/run", &[]).status(),
+        200
+    );
 }
 
 #[test]
@@ -46,7 +66,12 @@ fn a_change_that_may_have_arrived_is_502_and_is_sent_once() {
             "GET /clusters/a/fail",
         ] {
             let (flink, gateway) = failing(fault, "");
-            assert!(gateway.call(line, &[]).refusal(502, "upstream-failed").contains("may have taken effect"));
+            assert!(
+                gateway
+                    .call(line, &[])
+                    .refusal(502, "upstream-failed")
+                    .contains("may have taken effect")
+            );
             assert_eq!(flink.count("fail"), 1, "{line}");
         }
     }
@@ -55,25 +80,41 @@ fn a_change_that_may_have_arrived_is_502_and_is_sent_once() {
 #[test]
 fn a_timeout_is_504_for_a_change_and_503_for_a_read_and_neither_is_repeated() {
     let (flink, gateway) = failing(Peer::stall, "defaults: {read_timeout: 500ms}");
-    gateway.get("/clusters/a/jobs/fail").refusal(503, "upstream-timeout");
-    gateway.call("PATCH /clusters/a/jobs/fail", &[]).refusal(504, "upstream-timeout");
+    gateway
+        .get("/clusters/a/jobs/fail")
+        .refusal(503, "upstream-timeout");
+    gateway
+        .call("PATCH /clusters/a/jobs/fail", &[])
+        .refusal(504, "upstream-timeout");
     assert_eq!(flink.count("fail"), 2);
 }
 
 #[test]
 fn a_read_is_repeated_once_and_only_on_a_reused_connection() {
     let (flink, gateway) = failing(Peer::reset, "");
-    gateway.get("/clusters/a/jobs/fail").refusal(503, "upstream-failed");
+    gateway
+        .get("/clusters/a/jobs/fail")
+        .refusal(503, "upstream-failed");
     assert_eq!(flink.count("fail"), 2);
-    gateway.get("/clusters/a/jobs/fail").refusal(503, "upstream-failed");
+    gateway
+        .get("/clusters/a/jobs/fail")
+        .refusal(503, "upstream-failed");
     assert_eq!(flink.count("fail"), 3);
 }
 
 #[test]
 fn a_repeated_read_keeps_its_body_and_succeeds() {
     static FAILED: AtomicBool = AtomicBool::new(false);
-    let (flink, gateway) =
-        failing(|peer| if FAILED.swap(true, SeqCst) { peer.json(200, "second") } else { peer.close() }, "");
+    let (flink, gateway) = failing(
+        |peer| {
+            if FAILED.swap(true, SeqCst) {
+                peer.json(200, "second")
+            } else {
+                peer.close()
+            }
+        },
+        "",
+    );
     assert_eq!(gateway.get("/clusters/a/jobs/fail").text(), "second");
     assert_eq!(flink.seen()[2].text(), "{}");
 }
@@ -83,42 +124,71 @@ fn a_connection_that_flink_closed_while_idle_costs_no_change() {
     let (flink, gateway) = failing(Peer::reset, "");
     flink.close_connections();
     wait_until("the connection is closed", || flink.open() == 0);
-    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(
+        gateway.call("POST /clusters/a/jars/x/run", &[]).status(),
+        200
+    );
     assert_eq!(flink.count("/run"), 1);
 }
 
 #[test]
 fn a_connection_is_not_reused_after_an_error_without_keep_alive() {
-    let (flink, gateway) =
-        failing(|peer| peer.write_then("HTTP/1.1 500 Oops\r\ncontent-length: 2\r\n\r\n{}", Peer::stall), "");
+    let (flink, gateway) = failing(
+        |peer| {
+            peer.write_then(
+                "HTTP/1.1 500 Oops\r\ncontent-length: 2\r\n\r\n{}",
+                Peer::stall,
+            )
+        },
+        "",
+    );
     assert_eq!(gateway.get("/clusters/a/fail%zz").status(), 500);
-    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(
+        gateway.call("POST /clusters/a/jars/x/run", &[]).status(),
+        200
+    );
     assert_eq!(flink.accepted(), 2);
 }
 
 #[test]
 fn nor_after_a_304_without_keep_alive() {
-    let (flink, gateway) = failing(|peer| peer.write_then("HTTP/1.1 304 Not Modified\r\n\r\n", Peer::stall), "");
+    let (flink, gateway) = failing(
+        |peer| peer.write_then("HTTP/1.1 304 Not Modified\r\n\r\n", Peer::stall),
+        "",
+    );
     assert_eq!(gateway.get("/clusters/a/fail.js").status(), 304);
-    assert_eq!(gateway.call("POST /clusters/a/jars/x/run", &[]).status(), 200);
+    assert_eq!(
+        gateway.call("POST /clusters/a/jars/x/run", &[]).status(),
+        200
+    );
     assert_eq!(flink.accepted(), 2);
 }
 
 #[test]
 fn interim_responses_without_end_are_a_failure() {
-    let (_flink, gateway) =
-        failing(|peer| peer.write_then("HTTP/1.1 100 Continue\r\n\r\n".repeat(100), Peer::stall), "");
-    gateway.get("/clusters/a/fail").refusal(502, "upstream-failed");
+    let (_flink, gateway) = failing(
+        |peer| peer.write_then("HTTP/1.1 100 Continue\r\n\r\n".repeat(100), Peer::stall),
+        "",
+    );
+    gateway
+        .get("/clusters/a/fail")
+        .refusal(502, "upstream-failed");
 }
 
 #[test]
 fn a_log_that_is_cut_off_never_looks_complete() {
     for fault in &FAULTS[2..4] {
         let (_flink, gateway) = failing(*fault, "");
-        assert!(gateway.begin("GET /clusters/a/jobmanager/logs/fail").read().is_err());
+        assert!(
+            gateway
+                .begin("GET /clusters/a/jobmanager/logs/fail")
+                .read()
+                .is_err()
+        );
         // Here the end of the connection is the end of the body, so it must not end cleanly.
         let mut old = gateway.connect();
-        old.write("GET /clusters/a/jobmanager/logs/fail HTTP/1.0\r\n\r\n").unwrap();
+        old.write("GET /clusters/a/jobmanager/logs/fail HTTP/1.0\r\n\r\n")
+            .unwrap();
         assert!(std::io::copy(&mut old.0, &mut std::io::sink()).is_err());
     }
 }
@@ -136,19 +206,27 @@ fn an_upload_that_flink_cuts_short_gets_a_response_not_a_dropped_connection() {
         ),
     ] {
         let (_flink, gateway) = failing(fault, "");
-        let response =
-            gateway.connect().exchange(&request("POST /clusters/a/jobs?fail&unread", &[], &"x".repeat(30 << 20)));
+        let response = gateway.connect().exchange(&request(
+            "POST /clusters/a/jobs?fail&unread",
+            &[],
+            &"x".repeat(30 << 20),
+        ));
         assert_eq!(response.unwrap().status(), status);
     }
 }
 
 #[test]
 fn stray_bytes_after_a_last_request_do_not_cost_its_response() {
-    for line in ["POST /clusters/a/jars/held/run", "GET /clusters/a/jobs/held/yarn-cancel"] {
+    for line in [
+        "POST /clusters/a/jars/held/run",
+        "GET /clusters/a/jobs/held/yarn-cancel",
+    ] {
         let (flink, gate) = Flink::gated();
         let gateway = Gateway::before(&flink, "io_threads: 1");
         let mut client = gateway.connect();
-        client.write(request(line, &["connection: close"], "{}") + "\r\n").unwrap();
+        client
+            .write(request(line, &["connection: close"], "{}") + "\r\n")
+            .unwrap();
         wait_until("it has arrived", || flink.heads() == 1);
         client.write("\r\n").unwrap();
         gate.open();
@@ -160,13 +238,21 @@ fn stray_bytes_after_a_last_request_do_not_cost_its_response() {
 fn a_client_that_only_stops_sending_still_gets_its_response() {
     let (flink, gate) = Flink::gated();
     let gateway = Gateway::before(&flink, "");
-    let half_close = |client: &Client| client.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    let half_close = |client: &Client| {
+        client
+            .0
+            .get_ref()
+            .shutdown(std::net::Shutdown::Write)
+            .unwrap()
+    };
     let mut read = gateway.begin("GET /clusters/a/config");
     half_close(&read);
     assert_eq!(read.response().status(), 200);
 
-    let (mut stop, mut slow_read) =
-        (gateway.begin("POST /clusters/a/jobs/held/stop"), gateway.begin("GET /clusters/a/jobs/held"));
+    let (mut stop, mut slow_read) = (
+        gateway.begin("POST /clusters/a/jobs/held/stop"),
+        gateway.begin("GET /clusters/a/jobs/held"),
+    );
     wait_until("both have arrived", || flink.heads() == 3);
     [&stop, &slow_read].into_iter().for_each(half_close);
     // A read is given up after a while, and that shows that the stop's close has been seen too.

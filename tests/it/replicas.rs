@@ -8,24 +8,36 @@ use crate::support::*;
 
 fn replica(name: &'static str) -> Flink {
     Flink::start(move |_, peer| {
-        let files = [format!("{name}.jar"), format!("{name}#7.jar")].map(|id| serde_json::json!({"id": id}));
-        peer.json(200, &serde_json::json!({"replica": name, "jobs": [], "files": files}).to_string())
+        let files = [format!("{name}.jar"), format!("{name}#7.jar")]
+            .map(|id| serde_json::json!({"id": id}));
+        peer.json(
+            200,
+            &serde_json::json!({"replica": name, "jobs": [], "files": files}).to_string(),
+        )
     })
 }
 
 fn before(first: &Flink, second: &Flink, yaml: &str) -> Gateway {
-    Gateway::start(&format!("clusters: {{a: {{url: ['{}', '{}']}}}}\n{yaml}", first.address, second.address))
+    Gateway::start(&format!(
+        "clusters: {{a: {{url: ['{}', '{}']}}}}\n{yaml}",
+        first.address, second.address
+    ))
 }
 
 fn responding(gateway: &Gateway, line: &str) -> String {
-    gateway.call(line, &[]).json()["replica"].as_str().unwrap_or("none").into()
+    gateway.call(line, &[]).json()["replica"]
+        .as_str()
+        .unwrap_or("none")
+        .into()
 }
 
 #[test]
 fn every_gateway_holds_to_the_same_replica_before_during_and_after_a_failure() {
     let (first, second) = (replica("first"), replica("second"));
     let gateways = [before(&first, &second, ""), before(&first, &second, "")];
-    let all_use = |name: &str| (0..20).all(|n| responding(&gateways[n % 2], "POST /clusters/a/jars/upload") == name);
+    let all_use = |name: &str| {
+        (0..20).all(|n| responding(&gateways[n % 2], "POST /clusters/a/jars/upload") == name)
+    };
     assert!(all_use("first"));
     first.stop();
     wait_until("its connections are closed", || first.open() == 0);
@@ -45,11 +57,22 @@ fn any_gateway_runs_a_jar_where_it_is() {
     ] {
         assert_eq!(responding(&gateway, line), "second");
     }
-    assert_eq!(responding(&gateway, "POST /clusters/a/jars/nowhere.jar/run"), "first");
-    second.stop();
-    assert!(gateway.call("POST /clusters/a/jars/second.jar/run", &[]).refusal(503, "unreachable").contains("jar"));
     assert_eq!(
-        (responding(&gateway, "POST /clusters/a/jars/first.jar/run").as_str(), first.count("second")),
+        responding(&gateway, "POST /clusters/a/jars/nowhere.jar/run"),
+        "first"
+    );
+    second.stop();
+    assert!(
+        gateway
+            .call("POST /clusters/a/jars/second.jar/run", &[])
+            .refusal(503, "unreachable")
+            .contains("jar")
+    );
+    assert_eq!(
+        (
+            responding(&gateway, "POST /clusters/a/jars/first.jar/run").as_str(),
+            first.count("second")
+        ),
         ("first", 0)
     );
 }
@@ -62,7 +85,10 @@ fn a_change_of_replica_is_logged() {
     first.stop();
     gateway.get("/clusters/a/config");
     let line = gateway.wait_for_log("another replica");
-    assert_eq!([&line["from"], &line["to"]], [&first.address.to_string(), &second.address.to_string()]);
+    assert_eq!(
+        [&line["from"], &line["to"]],
+        [&first.address.to_string(), &second.address.to_string()]
+    );
 }
 
 #[test]
@@ -70,29 +96,53 @@ fn polls_move_calls_off_a_replica_that_hangs() {
     let hanging = Arc::new(AtomicBool::new(true));
     let hangs = hanging.clone();
     let first = Flink::start(move |_, peer| {
-        if hangs.load(SeqCst) { peer.stall() } else { peer.json(200, r#"{"replica":"first","jobs":[]}"#) }
+        if hangs.load(SeqCst) {
+            peer.stall()
+        } else {
+            peer.json(200, r#"{"replica":"first","jobs":[]}"#)
+        }
     });
     let second = replica("second");
-    let gateway = before(&first, &second, "fleet: {poll_interval: 100ms}\ndefaults: {read_timeout: 500ms}");
+    let gateway = before(
+        &first,
+        &second,
+        "fleet: {poll_interval: 100ms}\ndefaults: {read_timeout: 500ms}",
+    );
     gateway.wait_for_metric("cluster_up", 1);
-    assert_eq!(responding(&gateway, "POST /clusters/a/jars/upload"), "second");
+    assert_eq!(
+        responding(&gateway, "POST /clusters/a/jars/upload"),
+        "second"
+    );
     hanging.store(false, SeqCst);
-    wait_until("the first is back", || responding(&gateway, "GET /clusters/a/config") == "first");
+    wait_until("the first is back", || {
+        responding(&gateway, "GET /clusters/a/config") == "first"
+    });
 }
 
 #[test]
 fn polls_move_calls_off_a_replica_that_only_fails_but_its_jars_stay_there() {
-    let first = Flink::start(|request, peer| match request.target().starts_with("/jars") {
-        true => peer.json(200, r#"{"replica":"first","files":[{"id":"first.jar"}]}"#),
-        _ => peer.json(500, "{}"),
-    });
+    let first = Flink::start(
+        |request, peer| match request.target().starts_with("/jars") {
+            true => peer.json(200, r#"{"replica":"first","files":[{"id":"first.jar"}]}"#),
+            _ => peer.json(500, "{}"),
+        },
+    );
     let second = replica("second");
     let gateway = before(&first, &second, "");
-    assert_eq!(responding(&gateway, "POST /clusters/a/jars/upload"), "first");
+    assert_eq!(
+        responding(&gateway, "POST /clusters/a/jars/upload"),
+        "first"
+    );
     gateway.get("/jobs");
     wait_until("it has been probed twice", || first.count("/overview") >= 3);
-    assert_eq!(responding(&gateway, "POST /clusters/a/jars/upload"), "second");
-    assert_eq!(responding(&gateway, "POST /clusters/a/jars/first.jar/run"), "first");
+    assert_eq!(
+        responding(&gateway, "POST /clusters/a/jars/upload"),
+        "second"
+    );
+    assert_eq!(
+        responding(&gateway, "POST /clusters/a/jars/first.jar/run"),
+        "first"
+    );
 }
 
 #[test]
@@ -100,12 +150,21 @@ fn a_standby_that_redirects_to_the_active_replica_is_passed_over() {
     let second = replica("second");
     let active = second.address;
     let standby = Flink::start(move |request, peer| {
-        peer.respond(307, &[&format!("location: http://{active}{}", request.target())], "")
+        peer.respond(
+            307,
+            &[&format!("location: http://{active}{}", request.target())],
+            "",
+        )
     });
     for line in ["GET /clusters/a/jobs", "POST /clusters/a/jobs/x/stop"] {
         let gateway = before(&standby, &second, "");
         assert!((0..3).all(|_| responding(&gateway, line) == "second"));
     }
     assert_eq!((standby.count("/stop"), second.count("/stop")), (1, 3));
-    assert!(Gateway::before(&standby, "").get("/clusters/a/jobs").refusal(503, "unreachable").contains("standby"));
+    assert!(
+        Gateway::before(&standby, "")
+            .get("/clusters/a/jobs")
+            .refusal(503, "unreachable")
+            .contains("standby")
+    );
 }

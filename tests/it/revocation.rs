@@ -26,26 +26,47 @@ fn two_teams() -> (Flink, Gateway) {
 }
 
 fn cancels<const N: usize>(gateway: &Gateway, tokens: [&str; N]) -> [u16; N] {
-    tokens.map(|token| gateway.call("PATCH /clusters/a/jobs/x", &[&format!("authorization: Bearer {token}")]).status())
+    tokens.map(|token| {
+        gateway
+            .call(
+                "PATCH /clusters/a/jobs/x",
+                &[&format!("authorization: Bearer {token}")],
+            )
+            .status()
+    })
 }
 
 #[test]
 fn removing_an_entry_revokes_its_token_although_a_grant_names_it() {
     let (flink, gateway) = two_teams();
-    gateway.reload("success", |folder| folder.configure(&yaml(&flink).replace(ENTRY_A, "")));
+    gateway.reload("success", |folder| {
+        folder.configure(&yaml(&flink).replace(ENTRY_A, ""))
+    });
     assert_eq!(cancels(&gateway, [A, B]), [401, 200]);
-    assert_eq!(gateway.wait_for_log("this grant does nothing")["level"], "WARN");
+    assert_eq!(
+        gateway.wait_for_log("this grant does nothing")["level"],
+        "WARN"
+    );
 }
 
 #[test]
 fn emptying_spoiling_or_deleting_a_file_revokes_only_its_token() {
-    for content in [Some(&b""[..]), Some(b"\xff\xfe"), Some(b"short"), Some(b"#token-of-team-a-0123"), None] {
+    for content in [
+        Some(&b""[..]),
+        Some(b"\xff\xfe"),
+        Some(b"short"),
+        Some(b"#token-of-team-a-0123"),
+        None,
+    ] {
         let (_flink, gateway) = two_teams();
         gateway.reload("success", |folder| match content {
             Some(content) => folder.write("a", content),
             None => fs::remove_file(folder.path("a")).unwrap(),
         });
-        assert_eq!(cancels(&gateway, [A, "short", "#token-of-team-a-0123", B]), [401, 401, 401, 200]);
+        assert_eq!(
+            cancels(&gateway, [A, "short", "#token-of-team-a-0123", B]),
+            [401, 401, 401, 200]
+        );
         gateway.reload("success", |folder| folder.write("b", NEW));
         assert_eq!(cancels(&gateway, [B, NEW]), [401, 200]);
         gateway.reload("success", |folder| folder.write("a", A));
@@ -60,7 +81,8 @@ fn a_file_that_never_stops_changing_does_not_put_off_a_revocation() {
     let gateway = Gateway::start_in(folder, &format!("{}reload_interval: 100ms", yaml(&flink)));
     fs::write(a, "").unwrap();
     std::thread::scope(|scope| {
-        let revoked = scope.spawn(|| wait_until("it is revoked", || cancels(&gateway, [A]) == [401]));
+        let revoked =
+            scope.spawn(|| wait_until("it is revoked", || cancels(&gateway, [A]) == [401]));
         for count in (0..).take_while(|_| !revoked.is_finished()) {
             fs::write(&b, format!("{B}-{count}")).unwrap();
             std::thread::sleep(std::time::Duration::from_millis(2));
@@ -79,14 +101,22 @@ fn a_gateway_starts_without_one_teams_file() {
 #[test]
 fn emptying_both_lists_lets_nobody_in() {
     let (flink, gateway) = two_teams();
-    let emptied = format!("auth: {{tokens: [], grants: []}}\nclusters: {{a: {{url: '{}'}}}}", flink.address);
+    let emptied = format!(
+        "auth: {{tokens: [], grants: []}}\nclusters: {{a: {{url: '{}'}}}}",
+        flink.address
+    );
     gateway.reload("success", |folder| folder.configure(&emptied));
     assert_eq!(cancels(&gateway, [A, B]), [401, 401]);
 }
 
 #[test]
 fn a_broken_file_keeps_no_credential_alive_and_locks_nobody_else_out() {
-    for mistake in ["typo: 1", "defaults: {tls: {ca_file: gone}}", "defaults: {", "\tx"] {
+    for mistake in [
+        "typo: 1",
+        "defaults: {tls: {ca_file: gone}}",
+        "defaults: {",
+        "\tx",
+    ] {
         let (flink, gateway) = two_teams();
         let broken = yaml(&flink) + mistake;
         gateway.reload("failure", |folder| folder.configure(&broken));
@@ -110,7 +140,9 @@ fn an_entry_with_a_mistake_in_it_is_off() {
         (GRANT_A, GRANT_A.replace('}', ", except: a}"), 403),
     ];
     for (entry, mistaken, status) in mistakes {
-        gateway.reload("failure", |folder| folder.configure(&yaml(&flink).replace(entry, &mistaken)));
+        gateway.reload("failure", |folder| {
+            folder.configure(&yaml(&flink).replace(entry, &mistaken))
+        });
         assert_eq!(cancels(&gateway, [A, B]), [status, 200]);
     }
 }
@@ -118,14 +150,24 @@ fn an_entry_with_a_mistake_in_it_is_off() {
 #[test]
 fn a_misspelt_auth_section_closes_the_gateway_rather_than_opening_it() {
     let (flink, gateway) = two_teams();
-    gateway.reload("failure", |folder| folder.configure(&yaml(&flink).replace("auth:", "auht:")));
-    assert_eq!((cancels(&gateway, [A]), gateway.get("/clusters/a/config").status()), ([401], 401));
+    gateway.reload("failure", |folder| {
+        folder.configure(&yaml(&flink).replace("auth:", "auht:"))
+    });
+    assert_eq!(
+        (
+            cancels(&gateway, [A]),
+            gateway.get("/clusters/a/config").status()
+        ),
+        ([401], 401)
+    );
 }
 
 #[test]
 fn a_file_holds_the_old_and_the_new_token_during_a_rotation() {
     let (_flink, gateway) = two_teams();
-    gateway.reload("success", |folder| folder.write("a", format!("# until Friday\r\n{A}\r\n\r\n {NEW} \r\n")));
+    gateway.reload("success", |folder| {
+        folder.write("a", format!("# until Friday\r\n{A}\r\n\r\n {NEW} \r\n"))
+    });
     assert_eq!(cancels(&gateway, [A, NEW]), [200, 200]);
     gateway.reload("success", |folder| folder.write("a", NEW));
     assert_eq!(cancels(&gateway, [A, NEW]), [401, 200]);

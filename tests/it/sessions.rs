@@ -9,7 +9,9 @@ const NEW_KEY: &str = "the-second-session-key-012345678";
 const SESSION: &str = "  session: {key_file: key}\n";
 
 fn yaml(flink: &Flink) -> String {
-    let clusters: Vec<_> = (0..30).map(|n| format!("c{n}: {{url: '{}'}}", flink.address)).collect();
+    let clusters: Vec<_> = (0..30)
+        .map(|n| format!("c{n}: {{url: '{}'}}", flink.address))
+        .collect();
     format!(
         "auth:\n{SESSION}  tokens: [{{name: ana, token_file: ana}}, {{name: ben, token_file: ben}}]\n  \
          grants: [{{subject: 'token:ana', role: admin, clusters: 'c*'}}]\nclusters: {{{}}}\n",
@@ -18,14 +20,22 @@ fn yaml(flink: &Flink) -> String {
 }
 
 fn replica(yaml: &str) -> Gateway {
-    Gateway::start_in(Folder::with(&[("ana", ANA), ("ben", BEN), ("key", KEY)]), yaml)
+    Gateway::start_in(
+        Folder::with(&[("ana", ANA), ("ben", BEN), ("key", KEY)]),
+        yaml,
+    )
 }
 
 fn signed_in(replicas: &[&Gateway], clusters: usize) -> Browser {
     let mut browser = Browser::at(replicas);
     browser.submit("/auth/login", &[("token", ANA)]);
     for n in 0..clusters {
-        assert!(browser.open(&format!("http://c{n}.localhost/")).text().contains("Signed in as <b>token:ana"));
+        assert!(
+            browser
+                .open(&format!("http://c{n}.localhost/"))
+                .text()
+                .contains("Signed in as <b>token:ana")
+        );
     }
     browser
 }
@@ -36,15 +46,34 @@ fn a_link_to_a_cluster_leads_through_one_prompt_and_back() {
     let (one, two) = (replica(&yaml(&flink)), replica(&yaml(&flink)));
     let mut browser = Browser::at(&[&one, &two]);
     let page = browser.open("http://c1.localhost/jobmanager/log?x=1&y=2");
-    assert_eq!((browser.url.host_str(), browser.url.path()), (Some("localhost"), "/auth/login"));
+    assert_eq!(
+        (browser.url.host_str(), browser.url.path()),
+        (Some("localhost"), "/auth/login")
+    );
     let mut by_address = Browser::at(&[&one]);
     by_address.open("http://127.0.0.1/auth/login");
     assert_eq!(by_address.url.host_str(), Some("localhost"));
     let page = browser.submit_page(&page, &[("token", "wrong")]);
-    assert_eq!((page.status(), page.header("www-authenticate")), (401, Some("Bearer")));
-    assert_eq!(browser.submit_page(&page, &[("token", ANA)]).text(), "/jobmanager/log?x=1&y=2");
-    assert!(browser.open("http://localhost/").text().contains("Signed in as <b>token:ana"));
-    assert!(flink.seen().iter().all(|request| request.header("cookie").is_none()));
+    assert_eq!(
+        (page.status(), page.header("www-authenticate")),
+        (401, Some("Bearer"))
+    );
+    assert_eq!(
+        browser.submit_page(&page, &[("token", ANA)]).text(),
+        "/jobmanager/log?x=1&y=2"
+    );
+    assert!(
+        browser
+            .open("http://localhost/")
+            .text()
+            .contains("Signed in as <b>token:ana")
+    );
+    assert!(
+        flink
+            .seen()
+            .iter()
+            .all(|request| request.header("cookie").is_none())
+    );
 }
 
 #[test]
@@ -53,24 +82,53 @@ fn a_clusters_session_and_ticket_are_good_nowhere_else_and_for_no_other_browser(
     let gateway = replica(&yaml(&flink));
     let mut browser = signed_in(&[&gateway], 1);
     let whoami = browser.fetch("GET", "http://c0.localhost/whoami").json();
-    assert_eq!(whoami["grants"].to_string(), r#"[{"role":"admin","clusters":["c0"]}]"#);
+    assert_eq!(
+        whoami["grants"].to_string(),
+        r#"[{"role":"admin","clusters":["c0"]}]"#
+    );
 
-    let (mut thief, stolen) = (Browser::at(&[&gateway]), browser.cookies["c0.localhost"].clone());
+    let (mut thief, stolen) = (
+        Browser::at(&[&gateway]),
+        browser.cookies["c0.localhost"].clone(),
+    );
     thief.cookies.insert("c1.localhost".into(), stolen.clone());
     thief.cookies.insert(
         "localhost".into(),
-        stolen.into_iter().map(|(name, value)| (name.replace("__Host-", ""), value)).collect(),
+        stolen
+            .into_iter()
+            .map(|(name, value)| (name.replace("__Host-", ""), value))
+            .collect(),
     );
     for host in ["localhost", "c1.localhost"] {
-        thief.fetch("GET", &format!("http://{host}/whoami")).refusal(401, "session-ended");
+        thief
+            .fetch("GET", &format!("http://{host}/whoami"))
+            .refusal(401, "session-ended");
     }
-    let ticket = browser.history.iter().find(|url| url.path() == "/auth/callback").unwrap().to_string();
+    let ticket = browser
+        .history
+        .iter()
+        .find(|url| url.path() == "/auth/callback")
+        .unwrap()
+        .to_string();
     thief.open("http://c0.localhost/");
-    assert_eq!((thief.open(&ticket).status(), thief.url.query()), (403, None));
+    assert_eq!(
+        (thief.open(&ticket).status(), thief.url.query()),
+        (403, None)
+    );
 
-    for host in ["evil.test", "c0-rest.x.svc.evil.test", "c99.localhost", "c0.localhost:81", "c0.localhost@evil.test"] {
+    for host in [
+        "evil.test",
+        "c0-rest.x.svc.evil.test",
+        "c99.localhost",
+        "c0.localhost:81",
+        "c0.localhost@evil.test",
+    ] {
         let page = browser.open(&format!("http://localhost/auth/login?host={host}&state=x"));
-        assert_eq!((page.status(), browser.url.host_str()), (403, Some("localhost")), "{host}");
+        assert_eq!(
+            (page.status(), browser.url.host_str()),
+            (403, Some("localhost")),
+            "{host}"
+        );
     }
 }
 
@@ -80,17 +138,32 @@ fn signing_out_or_in_as_someone_else_ends_the_session_on_every_origin() {
     let (one, two) = (replica(&yaml(&flink)), replica(&yaml(&flink)));
     for (route, form, text) in [
         ("logout", &[][..], "You are signed out"),
-        ("login", &[("token", BEN)], "token:ben has no role on any cluster"),
+        (
+            "login",
+            &[("token", BEN)],
+            "token:ben has no role on any cluster",
+        ),
     ] {
         // More than a browser follows redirects, and than the gateway keeps cookies for.
         let mut browser = signed_in(&[&one, &two], 30);
         assert!(browser.cookies["localhost"].len() < 30);
         let mut late_renewal = browser.cookies["c29.localhost"].clone();
         late_renewal.retain(|(name, _)| name.ends_with("session0"));
-        assert!(browser.submit(&format!("http://localhost/auth/{route}"), form).text().contains(text));
-        browser.cookies.get_mut("c29.localhost").unwrap().extend(late_renewal);
+        assert!(
+            browser
+                .submit(&format!("http://localhost/auth/{route}"), form)
+                .text()
+                .contains(text)
+        );
+        browser
+            .cookies
+            .get_mut("c29.localhost")
+            .unwrap()
+            .extend(late_renewal);
         for n in 0..30 {
-            browser.fetch("PATCH", &format!("http://c{n}.localhost/jobs/x")).refusal(401, "login-required");
+            browser
+                .fetch("PATCH", &format!("http://c{n}.localhost/jobs/x"))
+                .refusal(401, "login-required");
         }
     }
 }
@@ -100,17 +173,36 @@ fn no_other_page_can_sign_a_visitor_in_or_out_and_no_cluster_takes_a_token() {
     let flink = Flink::echo();
     let gateway = replica(&yaml(&flink));
     for route in ["login", "logout"] {
-        for from in ["sec-fetch-site: same-site", "origin: http://c0.localhost", "origin: null"] {
-            let sent = request(&format!("POST /auth/{route}"), &[from], &format!("token={ANA}"));
+        for from in [
+            "sec-fetch-site: same-site",
+            "origin: http://c0.localhost",
+            "origin: null",
+        ] {
+            let sent = request(
+                &format!("POST /auth/{route}"),
+                &[from],
+                &format!("token={ANA}"),
+            );
             let response = gateway.connect().exchange(&sent).unwrap();
-            assert_eq!((response.status(), response.header("set-cookie")), (403, None));
+            assert_eq!(
+                (response.status(), response.header("set-cookie")),
+                (403, None)
+            );
         }
     }
     let mut browser = signed_in(&[&gateway], 1);
-    assert_eq!(browser.submit("http://c1.localhost/auth/login", &[("token", ANA)]).status(), 405);
+    assert_eq!(
+        browser
+            .submit("http://c1.localhost/auth/login", &[("token", ANA)])
+            .status(),
+        405
+    );
     browser.open("http://localhost/auth/logout");
     browser.open("http://c0.localhost/auth/logout?session=guessed");
-    assert_eq!(["localhost", "c0.localhost"].map(|host| browser.who_at(host)), ["token:ana"; 2]);
+    assert_eq!(
+        ["localhost", "c0.localhost"].map(|host| browser.who_at(host)),
+        ["token:ana"; 2]
+    );
 }
 
 #[test]
@@ -125,11 +217,19 @@ fn a_tampered_doubled_or_expired_cookie_is_refused() {
         value.replace_range(5..6, if &value[5..6] == "A" { "B" } else { "A" });
         tampered.fetch("GET", "/jobs").refusal(401, "session-ended");
         assert!(tampered.open("/").text().contains("Your session has ended"));
-        doubled.cookies.get_mut("localhost").unwrap().push(browser.cookies["localhost"][index].clone());
+        doubled
+            .cookies
+            .get_mut("localhost")
+            .unwrap()
+            .push(browser.cookies["localhost"][index].clone());
         doubled.fetch("GET", "/jobs").refusal(401, "session-ended");
     }
-    gateway.reload("success", |folder| folder.configure(&yaml(&flink).replace("file: key", "file: key, lifetime: 2s")));
-    wait_until("the session has expired", || browser.who_at("localhost").is_empty());
+    gateway.reload("success", |folder| {
+        folder.configure(&yaml(&flink).replace("file: key", "file: key, lifetime: 2s"))
+    });
+    wait_until("the session has expired", || {
+        browser.who_at("localhost").is_empty()
+    });
 }
 
 #[test]
@@ -137,33 +237,52 @@ fn a_session_follows_its_token_its_grants_and_its_key() {
     let flink = Flink::echo();
     let gateway = replica(&yaml(&flink));
     let mut browser = signed_in(&[&gateway], 1);
-    gateway.reload("success", |folder| folder.configure(&yaml(&flink).replace("admin", "viewer")));
+    gateway.reload("success", |folder| {
+        folder.configure(&yaml(&flink).replace("admin", "viewer"))
+    });
     browser.fetch("PATCH", "/jobs/x").refusal(403, "forbidden");
 
-    gateway.reload("success", |folder| folder.write("key", format!("{NEW_KEY}\n{KEY}\n")));
+    gateway.reload("success", |folder| {
+        folder.write("key", format!("{NEW_KEY}\n{KEY}\n"))
+    });
     let mut later = signed_in(&[&gateway], 1);
     assert_eq!(browser.who_at("localhost"), "token:ana");
     gateway.reload("success", |folder| folder.write("key", NEW_KEY));
-    assert_eq!([browser.who_at("localhost"), later.who_at("localhost")], ["", "token:ana"]);
+    assert_eq!(
+        [browser.who_at("localhost"), later.who_at("localhost")],
+        ["", "token:ana"]
+    );
 
     gateway.reload("success", |folder| folder.write("ana", ""));
-    assert_eq!(["localhost", "c0.localhost"].map(|host| later.who_at(host)), [""; 2]);
+    assert_eq!(
+        ["localhost", "c0.localhost"].map(|host| later.who_at(host)),
+        [""; 2]
+    );
 }
 
 #[test]
 fn a_broken_file_keeps_no_session_key_alive_that_it_has_lost_or_spoilt() {
     let flink = Flink::echo();
-    for (to, who) in [(&*format!("{SESSION}[\n"), "token:ana"), ("[\n", ""), ("  session: {key_flie: key}\n", "")] {
+    for (to, who) in [
+        (&*format!("{SESSION}[\n"), "token:ana"),
+        ("[\n", ""),
+        ("  session: {key_flie: key}\n", ""),
+    ] {
         let gateway = replica(&yaml(&flink));
         let mut browser = signed_in(&[&gateway], 0);
-        gateway.reload("failure", |folder| folder.configure(&yaml(&flink).replace(SESSION, to)));
+        gateway.reload("failure", |folder| {
+            folder.configure(&yaml(&flink).replace(SESSION, to))
+        });
         assert_eq!(browser.who_at("localhost"), who, "{to}");
     }
     let gateway = replica(&yaml(&flink));
     let mut browser = signed_in(&[&gateway], 0);
     gateway.reload("success", |folder| folder.write("key", "short"));
     assert_eq!(
-        (browser.who_at("localhost").as_str(), browser.submit("/auth/login", &[("token", ANA)]).status()),
+        (
+            browser.who_at("localhost").as_str(),
+            browser.submit("/auth/login", &[("token", ANA)]).status()
+        ),
         ("", 503)
     );
 }
@@ -175,9 +294,23 @@ fn behind_https_every_cookie_is_for_its_host_alone_and_public_url_is_the_way_bac
     let gateway = replica(&(yaml(&flink) + more));
     let mut browser = Browser::at(&[&gateway]);
     let page = browser.open("https://c0.flink.test/config");
-    assert!(browser.url.as_str().starts_with("https://flink.test/auth/login?"));
-    assert_eq!(browser.submit_page(&page, &[("token", ANA)]).text(), "/config");
-    assert!(browser.cookies.values().flatten().all(|(name, _)| name.starts_with("__Host-")));
+    assert!(
+        browser
+            .url
+            .as_str()
+            .starts_with("https://flink.test/auth/login?")
+    );
+    assert_eq!(
+        browser.submit_page(&page, &[("token", ANA)]).text(),
+        "/config"
+    );
+    assert!(
+        browser
+            .cookies
+            .values()
+            .flatten()
+            .all(|(name, _)| name.starts_with("__Host-"))
+    );
 }
 
 #[test]
@@ -189,11 +322,17 @@ fn signing_in_and_out_is_audited_without_a_secret() {
     browser.submit("login", &[("token", "wrong-secret")]);
     gateway.wait_for_log("bad-credentials");
     let lines = gateway.logged(r#""target":"audit""#);
-    let lines: Vec<_> =
-        lines.iter().map(|line| ["who", "operation", "outcome"].map(|key| line[key].as_str().unwrap())).collect();
+    let lines: Vec<_> = lines
+        .iter()
+        .map(|line| ["who", "operation", "outcome"].map(|key| line[key].as_str().unwrap()))
+        .collect();
     assert_eq!(
         lines,
-        [["token:ana", "sign_in", "ok"], ["token:ana", "sign_out", "ok"], ["anonymous", "sign_in", "bad-credentials"]]
+        [
+            ["token:ana", "sign_in", "ok"],
+            ["token:ana", "sign_out", "ok"],
+            ["anonymous", "sign_in", "bad-credentials"]
+        ]
     );
     assert!(gateway.logged("secret").is_empty() && gateway.logged("ticket").is_empty());
 }

@@ -17,7 +17,10 @@ fn busy(size: usize, yaml: &str) -> (Flink, Gateway, Gate, Client) {
     let folder = Folder::with(&[("one", "the-first-secret"), ("two", "the-second-secret")]);
     let gateway = Gateway::start_in(
         folder,
-        &format!("io_threads: 1\nclusters: {{a: {{url: '{}', max_connections: 1}}}}\n{yaml}", flink.address),
+        &format!(
+            "io_threads: 1\nclusters: {{a: {{url: '{}', max_connections: 1}}}}\n{yaml}",
+            flink.address
+        ),
     );
     let first = gateway.begin("GET /clusters/a/jobs/overview");
     wait_until("the connection is busy", || flink.heads() == 1);
@@ -34,12 +37,21 @@ fn settle(gateway: &Gateway) {
 #[test]
 fn waiting_reads_share_a_new_call_and_not_the_one_under_way() {
     let (flink, gateway, gate, mut first) = busy(0, "");
-    let mut later: Vec<_> = (0..50).map(|_| gateway.begin("GET /clusters/a/jobs/overview")).collect();
+    let mut later: Vec<_> = (0..50)
+        .map(|_| gateway.begin("GET /clusters/a/jobs/overview"))
+        .collect();
     settle(&gateway);
     gate.open();
     assert_eq!(first.response().text(), "1");
-    assert!(later.iter_mut().all(|client| client.response().text() == "2"));
-    assert_eq!((flink.heads(), gateway.metric("shared_reads_total")), (2, 49.0));
+    assert!(
+        later
+            .iter_mut()
+            .all(|client| client.response().text() == "2")
+    );
+    assert_eq!(
+        (flink.heads(), gateway.metric("shared_reads_total")),
+        (2, 49.0)
+    );
     assert_eq!(gateway.get("/clusters/a/jobs/overview").text(), "3");
 }
 
@@ -48,32 +60,55 @@ fn changes_other_callers_and_other_requests_share_nothing() {
     let auth = "auth: {anonymous: admin, tokens: [{name: one, token_file: one}, {name: two, token_file: two}]}";
     let (flink, gateway, gate, _first) = busy(0, auth);
     let requests = [
-        request("GET /clusters/a/jobs", &["authorization: Bearer the-first-secret"], ""),
-        request("GET /clusters/a/jobs", &["authorization: Bearer the-second-secret"], ""),
+        request(
+            "GET /clusters/a/jobs",
+            &["authorization: Bearer the-first-secret"],
+            "",
+        ),
+        request(
+            "GET /clusters/a/jobs",
+            &["authorization: Bearer the-second-secret"],
+            "",
+        ),
         request("GET /clusters/a/jobs", &[], ""),
         request("GET /clusters/a/jobs?x", &[], ""),
         request("GET /clusters/a/jobs", &["if-modified-since: x"], ""),
         request("GET /clusters/a/jobs/x/yarn-cancel", &[], ""),
         request("GET /clusters/a/jobs/x/yarn-cancel", &[], ""),
     ];
-    let mut clients = requests
-        .map(|text| Some(gateway.connect()).and_then(|mut client| client.write(text).ok().map(|()| client)).unwrap());
+    let mut clients = requests.map(|text| {
+        Some(gateway.connect())
+            .and_then(|mut client| client.write(text).ok().map(|()| client))
+            .unwrap()
+    });
     gateway.wait_for_metric("upstream_queued", 7);
     gate.open();
-    assert!(clients.iter_mut().all(|client| client.response().status() == 200));
+    assert!(
+        clients
+            .iter_mut()
+            .all(|client| client.response().status() == 200)
+    );
     assert_eq!(flink.heads(), 8);
 }
 
 #[test]
 fn a_large_response_is_fetched_for_each_reader() {
     let (flink, gateway, gate, mut first) = busy(300_000, "");
-    let readers: Vec<_> = (0..4).map(|_| gateway.begin("GET /clusters/a/jobs/overview")).collect();
+    let readers: Vec<_> = (0..4)
+        .map(|_| gateway.begin("GET /clusters/a/jobs/overview"))
+        .collect();
     settle(&gateway);
     gate.open();
     first.response();
-    let readers: Vec<_> =
-        readers.into_iter().map(|mut client| std::thread::spawn(move || client.response().length)).collect();
-    assert!(readers.into_iter().all(|reader| reader.join().unwrap() == 300_001));
+    let readers: Vec<_> = readers
+        .into_iter()
+        .map(|mut client| std::thread::spawn(move || client.response().length))
+        .collect();
+    assert!(
+        readers
+            .into_iter()
+            .all(|reader| reader.join().unwrap() == 300_001)
+    );
     assert_eq!(flink.heads(), 5);
 }
 
@@ -82,11 +117,17 @@ fn the_others_are_served_when_the_first_to_wait_leaves() {
     let (flink, gateway, gate, _first) = busy(0, "");
     let leader = gateway.begin("GET /clusters/a/jobs");
     gateway.wait_for_metric("upstream_queued", 1);
-    let mut others: Vec<_> = (0..5).map(|_| gateway.begin("GET /clusters/a/jobs")).collect();
+    let mut others: Vec<_> = (0..5)
+        .map(|_| gateway.begin("GET /clusters/a/jobs"))
+        .collect();
     settle(&gateway);
     drop(leader);
     settle(&gateway);
     gate.open();
-    assert!(others.iter_mut().all(|client| client.response().text() == "2"));
+    assert!(
+        others
+            .iter_mut()
+            .all(|client| client.response().text() == "2")
+    );
     assert_eq!(flink.heads(), 2);
 }

@@ -14,8 +14,15 @@ fn flink() -> Flink {
         target if !target.contains("/logs/") => peer.json(200, target),
         target if target.ends_with("whole") => peer.respond(200, &["x-kept: 1"], &log),
         target => peer.write_then(
-            format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{log}", log.len() + 1),
-            if target.ends_with("stall") { Peer::stall } else { Peer::close },
+            format!(
+                "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{log}",
+                log.len() + 1
+            ),
+            if target.ends_with("stall") {
+                Peer::stall
+            } else {
+                Peer::close
+            },
         ),
     })
 }
@@ -30,12 +37,26 @@ fn it_arrives_intact_and_both_connections_are_used_again() {
     for _ in 0..3 {
         let response = client.exchange(&request(WHOLE, &[], "{}")).unwrap();
         assert!(response.text() == log());
-        assert_eq!(["x-kept", "x-flink-gateway-cluster"].map(|name| response.header(name)), [Some("1"), Some("a")]);
-        assert_eq!(client.exchange(&request("POST /clusters/a/jobs", &[], "{}")).unwrap().text(), "/jobs");
+        assert_eq!(
+            ["x-kept", "x-flink-gateway-cluster"].map(|name| response.header(name)),
+            [Some("1"), Some("a")]
+        );
+        assert_eq!(
+            client
+                .exchange(&request("POST /clusters/a/jobs", &[], "{}"))
+                .unwrap()
+                .text(),
+            "/jobs"
+        );
     }
     assert_eq!(flink.accepted(), 1);
     assert!(
-        client.exchange(&request(WHOLE, &["connection: close"], "")).unwrap().text() == log() && client.is_closed()
+        client
+            .exchange(&request(WHOLE, &["connection: close"], ""))
+            .unwrap()
+            .text()
+            == log()
+            && client.is_closed()
     );
 }
 
@@ -45,11 +66,18 @@ fn pipelined_requests_are_answered_in_order() {
     let gateway = Gateway::before(&flink, "");
     let mut client = gateway.connect();
     client
-        .write(["GET /clusters/a/config", WHOLE, "POST /clusters/a/jobs"].map(|line| request(line, &[], "")).concat())
+        .write(
+            ["GET /clusters/a/config", WHOLE, "POST /clusters/a/jobs"]
+                .map(|line| request(line, &[], ""))
+                .concat(),
+        )
         .unwrap();
     assert_eq!(client.response().text(), "/config");
     assert!(client.response().text() == log());
-    assert_eq!((client.response().text().as_str(), flink.heads()), ("/jobs", 3));
+    assert_eq!(
+        (client.response().text().as_str(), flink.heads()),
+        ("/jobs", 3)
+    );
 }
 
 #[test]
@@ -57,7 +85,10 @@ fn one_that_is_cut_off_or_falls_silent_never_looks_complete() {
     let flink = flink();
     let gateway = Gateway::before(&flink, "defaults: {read_timeout: 500ms}");
     for end in ["short", "stall"] {
-        let error = gateway.begin(&format!("GET /clusters/a/jobmanager/logs/{end}")).read().unwrap_err();
+        let error = gateway
+            .begin(&format!("GET /clusters/a/jobmanager/logs/{end}"))
+            .read()
+            .unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
     }
     gateway.wait_for_metric("upstream_connections", 0);
@@ -79,7 +110,9 @@ fn a_steady_reader_is_not_taken_for_a_stalled_one_while_it_empties_the_kernels_b
     let flink = Flink::start(|_, peer| peer.megabytes(5));
     let gateway = Gateway::before(&flink, "clients: {stall_timeout: 1500ms}");
     let mut client = gateway.begin(WHOLE);
-    socket2::SockRef::from(client.0.get_ref()).set_recv_buffer_size(128 << 10).unwrap();
+    socket2::SockRef::from(client.0.get_ref())
+        .set_recv_buffer_size(128 << 10)
+        .unwrap();
     Message::read_head(&mut client.0).unwrap();
     for _ in 0..50 {
         std::thread::sleep(std::time::Duration::from_millis(80));

@@ -23,22 +23,49 @@ fn login(name: impl std::fmt::Display) -> String {
 
 /// Has the viewers 0 to 15, and the admins "a" and "b".
 fn with_callers(flink: &Flink, yaml: &str) -> Gateway {
-    let names: Vec<_> = (0..VIEWERS).map(|n| n.to_string()).chain(["a".into(), "b".into()]).collect();
+    let names: Vec<_> = (0..VIEWERS)
+        .map(|n| n.to_string())
+        .chain(["a".into(), "b".into()])
+        .collect();
     let folder = Folder::with(&[]);
-    names.iter().for_each(|name| folder.write(&format!("t{name}"), format!("the-token-of-caller-{name}")));
-    let tokens: Vec<_> = names.iter().map(|name| format!("{{name: t{name}, token_file: t{name}}}")).collect();
-    let grant = |subject, role| format!("{{subject: 'token:{subject}', role: {role}, clusters: '*'}}");
-    let grants = [grant("*", "viewer"), grant("ta", "admin"), grant("tb", "admin")].join(", ");
-    let clusters = format!("clusters: {{a: {{url: '{0}'}}, b: {{url: '{0}'}}}}", flink.address);
+    names
+        .iter()
+        .for_each(|name| folder.write(&format!("t{name}"), format!("the-token-of-caller-{name}")));
+    let tokens: Vec<_> = names
+        .iter()
+        .map(|name| format!("{{name: t{name}, token_file: t{name}}}"))
+        .collect();
+    let grant =
+        |subject, role| format!("{{subject: 'token:{subject}', role: {role}, clusters: '*'}}");
+    let grants = [
+        grant("*", "viewer"),
+        grant("ta", "admin"),
+        grant("tb", "admin"),
+    ]
+    .join(", ");
+    let clusters = format!(
+        "clusters: {{a: {{url: '{0}'}}, b: {{url: '{0}'}}}}",
+        flink.address
+    );
     Gateway::start_in(
         folder,
-        &format!("{clusters}\nauth: {{tokens: [{}], grants: [{grants}]}}\n{yaml}", tokens.join(", ")),
+        &format!(
+            "{clusters}\nauth: {{tokens: [{}], grants: [{grants}]}}\n{yaml}",
+            tokens.join(", ")
+        ),
     )
 }
 
-fn begin_as(gateway: &Gateway, caller: impl std::fmt::Display, line: &str, headers: &[&str]) -> Client {
+fn begin_as(
+    gateway: &Gateway,
+    caller: impl std::fmt::Display,
+    line: &str,
+    headers: &[&str],
+) -> Client {
     let mut client = gateway.connect();
-    client.write(request(line, &[&[&*login(caller)], headers].concat(), "")).unwrap();
+    client
+        .write(request(line, &[&[&*login(caller)], headers].concat(), ""))
+        .unwrap();
     client
 }
 
@@ -51,10 +78,22 @@ fn viewers_who_do_not_read_block_neither_a_cancel_nor_a_read_nor_a_run() {
     for callers in [1, VIEWERS] {
         let flink = flink();
         let gateway = with_callers(&flink, "");
-        let _unread: Vec<_> =
-            (0..40).map(|n| begin_as(&gateway, n % callers, &format!("GET /clusters/a/jobs/large-{n}"), &[])).collect();
+        let _unread: Vec<_> = (0..40)
+            .map(|n| {
+                begin_as(
+                    &gateway,
+                    n % callers,
+                    &format!("GET /clusters/a/jobs/large-{n}"),
+                    &[],
+                )
+            })
+            .collect();
         wait_until("they hold all that they can", || flink.count("large") >= 14);
-        for line in ["PATCH /clusters/a/jobs/x", "GET /clusters/a/jobs", "POST /clusters/a/jars/x/run"] {
+        for line in [
+            "PATCH /clusters/a/jobs/x",
+            "GET /clusters/a/jobs",
+            "POST /clusters/a/jars/x/run",
+        ] {
             assert_eq!(status_as(&gateway, "a", line), 200, "{line}");
         }
     }
@@ -64,23 +103,45 @@ fn viewers_who_do_not_read_block_neither_a_cancel_nor_a_read_nor_a_run() {
 fn logs_that_are_not_read_give_way_to_another_callers_and_never_look_complete() {
     let flink = flink();
     let gateway = with_callers(&flink, "");
-    let unread: Vec<_> =
-        (0..8).map(|_| begin_as(&gateway, "a", "GET /clusters/a/jobmanager/logs/large", &[])).collect();
+    let unread: Vec<_> = (0..8)
+        .map(|_| begin_as(&gateway, "a", "GET /clusters/a/jobmanager/logs/large", &[]))
+        .collect();
     wait_until("they hold all that they can", || flink.count("large") == 8);
-    assert_eq!(status_as(&gateway, "b", "GET /clusters/a/jobmanager/log"), 200);
-    assert_eq!(unread.into_iter().map(|mut client| client.read()).filter(Result::is_err).count(), 1);
+    assert_eq!(
+        status_as(&gateway, "b", "GET /clusters/a/jobmanager/log"),
+        200
+    );
+    assert_eq!(
+        unread
+            .into_iter()
+            .map(|mut client| client.read())
+            .filter(Result::is_err)
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn reads_that_hang_leave_connections_to_cancels_and_polls_and_a_lone_caller_gets_all_the_rest() {
     let flink = flink();
     let gateway = with_callers(&flink, "");
-    let _hanging: Vec<_> =
-        (0..20).map(|n| begin_as(&gateway, "a", &format!("GET /clusters/a/jobs/hang-{n}"), &[])).collect();
+    let _hanging: Vec<_> = (0..20)
+        .map(|n| {
+            begin_as(
+                &gateway,
+                "a",
+                &format!("GET /clusters/a/jobs/hang-{n}"),
+                &[],
+            )
+        })
+        .collect();
     gateway.wait_for_metric("upstream_queued", 6);
     assert_eq!(status_as(&gateway, "a", "PATCH /clusters/a/jobs/x"), 200);
     gateway.call("GET /jobs?cluster=a", &[&login("a")]);
-    assert_eq!((flink.count("hang"), flink.count("/jobs/overview")), (14, 1));
+    assert_eq!(
+        (flink.count("hang"), flink.count("/jobs/overview")),
+        (14, 1)
+    );
 }
 
 #[test]
@@ -92,12 +153,27 @@ fn a_body_that_is_never_finished_holds_no_connection() {
         client.write("1\r\na\r\n").map(|()| client)
     };
     let _held: Vec<_> = (0..16)
-        .map(|_| (unfinished("0", "GET /clusters/a/jobs"), unfinished("b", "POST /clusters/a/jobs/x/stop")))
+        .map(|_| {
+            (
+                unfinished("0", "GET /clusters/a/jobs"),
+                unfinished("b", "POST /clusters/a/jobs/x/stop"),
+            )
+        })
         .collect();
     gateway.wait_for_metric(r#"budget_used{resource="requests"}"#, 32);
-    assert_eq!((status_as(&gateway, "a", "POST /clusters/a/jars/x/run"), flink.heads()), (200, 1));
+    assert_eq!(
+        (
+            status_as(&gateway, "a", "POST /clusters/a/jars/x/run"),
+            flink.heads()
+        ),
+        (200, 1)
+    );
     let large = request("GET /clusters/a/jobs", &[&login(0)], &"x".repeat(300_000));
-    gateway.connect().exchange(&large).unwrap().refusal(413, "body-too-large");
+    gateway
+        .connect()
+        .exchange(&large)
+        .unwrap()
+        .refusal(413, "body-too-large");
 }
 
 #[test]
@@ -105,8 +181,9 @@ fn uploads_that_are_never_finished_give_way_to_another_callers_run() {
     for framing in ["transfer-encoding: chunked", "content-length: 1000000"] {
         let flink = flink();
         let gateway = with_callers(&flink, "");
-        let _held: Vec<_> =
-            (0..12).map(|_| begin_as(&gateway, "b", "POST /clusters/a/jars/upload", &[framing])).collect();
+        let _held: Vec<_> = (0..12)
+            .map(|_| begin_as(&gateway, "b", "POST /clusters/a/jars/upload", &[framing]))
+            .collect();
         wait_until("they hold the lane", || flink.heads() == 12);
         assert_eq!(status_as(&gateway, "a", "POST /clusters/a/jars/x/run"), 200);
         // Each of the two IO threads may cut one off before the run has its connection.
@@ -120,10 +197,17 @@ fn uploads_that_are_never_finished_give_way_to_another_callers_run() {
 fn identical_reads_of_a_hung_cluster_cannot_fill_the_client_slots() {
     let flink = flink();
     let gateway = with_callers(&flink, "clients: {max_connections: 64}");
-    let _crowd: Vec<_> = (0..200).map(|_| begin_as(&gateway, "a", "GET /clusters/a/jobs/hang", &[])).collect();
-    wait_until("most have been refused", || gateway.metric(r#"rejections_total{reason="too-many-clients"}"#) > 150.0);
+    let _crowd: Vec<_> = (0..200)
+        .map(|_| begin_as(&gateway, "a", "GET /clusters/a/jobs/hang", &[]))
+        .collect();
+    wait_until("most have been refused", || {
+        gateway.metric(r#"rejections_total{reason="too-many-clients"}"#) > 150.0
+    });
     assert_eq!(
-        [status_as(&gateway, "a", "GET /clusters/b/jobs"), status_as(&gateway, "a", "PATCH /clusters/a/jobs/x")],
+        [
+            status_as(&gateway, "a", "GET /clusters/b/jobs"),
+            status_as(&gateway, "a", "PATCH /clusters/a/jobs/x")
+        ],
         [200; 2]
     );
 }
@@ -132,8 +216,9 @@ fn identical_reads_of_a_hung_cluster_cannot_fill_the_client_slots() {
 fn a_caller_who_fills_the_queue_leaves_a_place_for_another() {
     let (flink, gate) = Flink::gated();
     let gateway = with_callers(&flink, "defaults: {max_connections: 1, max_queue: 4}");
-    let _flood: Vec<_> =
-        (0..5).map(|n| begin_as(&gateway, 0, &format!("GET /clusters/a/jobs/held-{n}"), &[])).collect();
+    let _flood: Vec<_> = (0..5)
+        .map(|n| begin_as(&gateway, 0, &format!("GET /clusters/a/jobs/held-{n}"), &[]))
+        .collect();
     gateway.wait_for_metric("upstream_queued", 4);
     let mut guest = begin_as(&gateway, 1, "GET /clusters/a/config", &[]);
     gateway.wait_for_metric(r#"rejections_total{reason="queue-full"}"#, 1);
@@ -146,8 +231,13 @@ fn an_http2_upload_to_a_hung_cluster_does_not_block_a_stop_beside_it() {
     let flink = flink();
     let gateway = Gateway::with_http2(&flink, "");
     let mut client = gateway.http2();
-    let _uploads: Vec<_> =
-        (0..3).map(|_| client.open("POST /clusters/a/jars/upload?hang&unread", &[]).send(vec![0; 30 << 20])).collect();
+    let _uploads: Vec<_> = (0..3)
+        .map(|_| {
+            client
+                .open("POST /clusters/a/jars/upload?hang&unread", &[])
+                .send(vec![0; 30 << 20])
+        })
+        .collect();
     wait_until("they have begun", || flink.heads() == 3);
     sleep(Duration::from_millis(500));
     assert_eq!(client.call("POST /clusters/a/jobs/x/stop").status(), 200);
@@ -161,7 +251,9 @@ fn http2_streams_that_are_reset_together_do_not_cost_a_run_its_response() {
     let run = client.begin("POST /clusters/a/jars/held/run");
     wait_until("the run has arrived", || flink.heads() == 1);
     gateway.signal("STOP");
-    let reads: Vec<_> = (0..90).map(|_| client.begin("GET /clusters/a/jobs")).collect();
+    let reads: Vec<_> = (0..90)
+        .map(|_| client.begin("GET /clusters/a/jobs"))
+        .collect();
     // The client sends in the background, and nothing shows when it has.
     sleep(Duration::from_millis(200));
     drop(reads);
@@ -177,9 +269,13 @@ fn http2_streams_that_are_not_read_end_at_the_stall_timeout_despite_pings() {
     let flink = Flink::start(|_, peer| peer.json(200, &" ".repeat(70_000)));
     let gateway = Gateway::with_http2(&flink, "clients: {stall_timeout: 1s}");
     let mut client = gateway.http2();
-    let unread: Vec<_> = (0..100).map(|n| client.begin(&format!("GET /clusters/a/jobs/{n}"))).collect();
+    let unread: Vec<_> = (0..100)
+        .map(|n| client.begin(&format!("GET /clusters/a/jobs/{n}")))
+        .collect();
     wait_until("they have ended", || {
-        client.ping() && flink.heads() == 100 && gateway.metric("budget_used{resource=\"memory\"}") == 0.0
+        client.ping()
+            && flink.heads() == 100
+            && gateway.metric("budget_used{resource=\"memory\"}") == 0.0
     });
     assert!(unread.into_iter().all(|stream| stream.read().is_err()));
     assert_eq!(client.call("GET /clusters/a/jobs").status(), 200);
@@ -188,7 +284,9 @@ fn http2_streams_that_are_not_read_end_at_the_stall_timeout_despite_pings() {
 #[test]
 fn idle_connections_to_the_admin_port_do_not_fail_a_probe() {
     let gateway = Gateway::before(&Flink::echo(), "");
-    let begun = |_| Client::connect(gateway.admin).and_then(|mut client| client.write("GET").map(|()| client));
+    let begun = |_| {
+        Client::connect(gateway.admin).and_then(|mut client| client.write("GET").map(|()| client))
+    };
     let _idle: Vec<_> = (0..300).map(begun).collect();
     assert_eq!(gateway.get_admin("/healthz").status(), 200);
 }
@@ -200,16 +298,33 @@ fn a_stalled_log_stops_only_what_must_be_audited() {
     let (mut client, log) = (gateway.connect(), gateway.log_lock());
     let stalled = log.lock().unwrap();
     (0..600).for_each(|_| {
-        drop(client.exchange(&request("GET /clusters/a/jobs", &[], "")).unwrap().refusal(401, "login-required"))
+        drop(
+            client
+                .exchange(&request("GET /clusters/a/jobs", &[], ""))
+                .unwrap()
+                .refusal(401, "login-required"),
+        )
     });
     // The cancels that pass before the pipe is full are logged like any other.
-    wait_until("the log is stalled", || status_as(&gateway, "a", "PATCH /clusters/a/jobs/early") == 503);
-    gateway.call("PATCH /clusters/a/jobs/late", &[&login("a")]).refusal(503, "audit-unavailable");
-    assert_eq!((status_as(&gateway, "a", "GET /clusters/a/jobs"), gateway.get_admin("/healthz").status()), (200, 200));
+    wait_until("the log is stalled", || {
+        status_as(&gateway, "a", "PATCH /clusters/a/jobs/early") == 503
+    });
+    gateway
+        .call("PATCH /clusters/a/jobs/late", &[&login("a")])
+        .refusal(503, "audit-unavailable");
+    assert_eq!(
+        (
+            status_as(&gateway, "a", "GET /clusters/a/jobs"),
+            gateway.get_admin("/healthz").status()
+        ),
+        (200, 200)
+    );
     assert_eq!(flink.count("late"), 0);
 
     drop(stalled);
-    wait_until("the log flows again", || status_as(&gateway, "a", "PATCH /clusters/a/jobs/x") == 200);
+    wait_until("the log flows again", || {
+        status_as(&gateway, "a", "PATCH /clusters/a/jobs/x") == 200
+    });
     let stalled = log.lock().unwrap();
     (0..600).for_each(|_| drop(client.exchange(&request("GET /clusters/a/jobs", &[], ""))));
     gateway.signal("TERM");
@@ -222,10 +337,17 @@ fn a_stalled_log_stops_only_what_must_be_audited() {
 fn wrong_guesses_wait_but_a_right_token_from_the_same_address_does_not() {
     let flink = flink();
     let gateway = with_callers(&flink, "");
-    let mut guesses: Vec<_> =
-        (0..150).map(|n| begin_as(&gateway, format!("wrong-{n}"), "GET /clusters/a/jobs", &[])).collect();
-    wait_until("guesses are waiting", || gateway.metric(r#"budget_used{resource="requests"}"#) > 50.0);
+    let mut guesses: Vec<_> = (0..150)
+        .map(|n| begin_as(&gateway, format!("wrong-{n}"), "GET /clusters/a/jobs", &[]))
+        .collect();
+    wait_until("guesses are waiting", || {
+        gateway.metric(r#"budget_used{resource="requests"}"#) > 50.0
+    });
     assert_eq!(status_as(&gateway, "a", "GET /clusters/a/jobs"), 200);
     assert!(gateway.metric(r#"rejections_total{reason="bad-credentials"}"#) < 150.0);
-    assert!(guesses.iter_mut().all(|client| client.0.by_ref().bytes().next().is_some()));
+    assert!(
+        guesses
+            .iter_mut()
+            .all(|client| client.0.by_ref().bytes().next().is_some())
+    );
 }

@@ -10,11 +10,23 @@ fn metrics_count_responses_and_take_no_text_from_requests() {
     for (series, value) in [
         (r#"requests_total{cluster="a",code="200"}"#, 2.0),
         (r#"requests_total{cluster="",code="503"}"#, 1.0),
-        (r#"request_duration_seconds_count{operation="list_jobs"}"#, 2.0),
-        (r#"request_duration_seconds_count{operation="unknown"}"#, 1.0),
+        (
+            r#"request_duration_seconds_count{operation="list_jobs"}"#,
+            2.0,
+        ),
+        (
+            r#"request_duration_seconds_count{operation="unknown"}"#,
+            1.0,
+        ),
         (r#"rejections_total{reason="unknown-cluster"}"#, 1.0),
-        (r#"upstream_connects_total{cluster="a"}"#, flink.accepted() as f64),
-        (r#"upstream_connections{cluster="a",state="idle"}"#, flink.accepted() as f64),
+        (
+            r#"upstream_connects_total{cluster="a"}"#,
+            flink.accepted() as f64,
+        ),
+        (
+            r#"upstream_connections{cluster="a",state="idle"}"#,
+            flink.accepted() as f64,
+        ),
     ] {
         assert_eq!(gateway.metric(series), value, "{series}");
     }
@@ -28,7 +40,11 @@ fn the_admin_port_only_reads_and_reaches_no_cluster() {
     let gateway = Gateway::before(&flink, "");
     assert_eq!(gateway.get_admin("/clusters/a/config").status(), 404);
     assert_eq!(
-        Client::connect(gateway.admin).unwrap().exchange(&request("POST /readyz", &[], "")).unwrap().status(),
+        Client::connect(gateway.admin)
+            .unwrap()
+            .exchange(&request("POST /readyz", &[], ""))
+            .unwrap()
+            .status(),
         405
     );
     assert_eq!(flink.heads(), 0);
@@ -38,18 +54,32 @@ fn the_admin_port_only_reads_and_reaches_no_cluster() {
 fn the_access_log_has_request_ids_and_no_query() {
     let flink = Flink::echo();
     let gateway = Gateway::before(&flink, "log: {access: true}");
-    let kept = gateway.call("GET /clusters/a/jobs?password=hunter2", &["x-request-id: abc-1"]);
+    let kept = gateway.call(
+        "GET /clusters/a/jobs?password=hunter2",
+        &["x-request-id: abc-1"],
+    );
     let made = gateway.call("GET /clusters/a/config", &["x-request-id: not \"plain\""]);
     let made = made.header("x-request-id").unwrap();
-    assert_eq!((kept.header("x-request-id"), made.len()), (Some("abc-1"), 32));
+    assert_eq!(
+        (kept.header("x-request-id"), made.len()),
+        (Some("abc-1"), 32)
+    );
     assert_eq!(flink.seen()[1].header("x-request-id"), Some(made));
 
     let line = gateway.wait_for_log("abc-1");
     assert_eq!(
-        [&line["target"], &line["path"], &line["cluster"], &line["operation"]],
+        [
+            &line["target"],
+            &line["path"],
+            &line["cluster"],
+            &line["operation"]
+        ],
         ["access", "/clusters/a/jobs", "a", "list_jobs"]
     );
-    assert_eq!((line["status"].as_u64(), gateway.logged("hunter2").len()), (Some(200), 0));
+    assert_eq!(
+        (line["status"].as_u64(), gateway.logged("hunter2").len()),
+        (Some(200), 0)
+    );
 }
 
 #[test]
@@ -57,11 +87,16 @@ fn a_change_whose_client_left_is_still_audited() {
     let (flink, gate) = Flink::gated();
     let gateway = Gateway::with_http2(&flink, "");
     let mut http2 = gateway.http2();
-    let (closed, reset) =
-        (gateway.begin("POST /clusters/a/jars/held/run"), http2.begin("POST /clusters/a/jobs/held/stop"));
+    let (closed, reset) = (
+        gateway.begin("POST /clusters/a/jars/held/run"),
+        http2.begin("POST /clusters/a/jobs/held/stop"),
+    );
     wait_until("both have arrived", || flink.heads() == 2);
     drop((closed, reset));
-    assert_eq!(gateway.wait_for_log(r#""stop""#)["outcome"], "client-left-after-sending");
+    assert_eq!(
+        gateway.wait_for_log(r#""stop""#)["outcome"],
+        "client-left-after-sending"
+    );
     // In HTTP/1 a close may be only a half-close, so the request runs to its end.
     gate.open();
     assert_eq!(gateway.wait_for_log("run_jar")["outcome"], "ok");
@@ -69,12 +104,26 @@ fn a_change_whose_client_left_is_still_audited() {
 
 #[test]
 fn a_response_that_is_cut_off_is_counted_and_logged_as_such() {
-    let flink = Flink::start(|_, peer| peer.write_then("HTTP/1.1 200 OK\r\ncontent-length: 50\r\n\r\n{", Peer::close));
+    let flink = Flink::start(|_, peer| {
+        peer.write_then(
+            "HTTP/1.1 200 OK\r\ncontent-length: 50\r\n\r\n{",
+            Peer::close,
+        )
+    });
     let gateway = Gateway::before(&flink, "");
-    assert!(gateway.begin("GET /clusters/a/jobmanager/log").read().is_err());
+    assert!(
+        gateway
+            .begin("GET /clusters/a/jobmanager/log")
+            .read()
+            .is_err()
+    );
     assert_eq!(gateway.wait_for_log("audit")["outcome"], "cut-off");
     assert_eq!(
-        [r#"requests_total{cluster="a",code="599"}"#, "requests_total"].map(|series| gateway.metric(series)),
+        [
+            r#"requests_total{cluster="a",code="599"}"#,
+            "requests_total"
+        ]
+        .map(|series| gateway.metric(series)),
         [1.0; 2]
     );
 }

@@ -13,8 +13,7 @@ fn api_server() -> Flink {
             "audiences": spec["audiences"],
             "user": {"username": "system:serviceaccount:prod:ci"},
         });
-        let review =
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec, "status": status});
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec, "status": status});
         peer.json(201, &review.to_string());
     })
 }
@@ -35,14 +34,21 @@ fn reviewed_by(server: &Flink) -> Gateway {
 }
 
 fn status_with(gateway: &Gateway, token: &str) -> u16 {
-    gateway.call("GET /openapi.json", &[&format!("authorization: Bearer {token}.b.c")]).status()
+    gateway
+        .call(
+            "GET /openapi.json",
+            &[&format!("authorization: Bearer {token}.b.c")],
+        )
+        .status()
 }
 
 #[test]
 fn a_token_that_cannot_be_reviewed_is_refused() {
     let flink = Flink::echo();
     let gateway = Gateway::before(&flink, "auth: {anonymous: admin, service_accounts: {}}");
-    gateway.call("GET /clusters/a/jobs", &["authorization: Bearer a.b.c"]).refusal(503, "review-unavailable");
+    gateway
+        .call("GET /clusters/a/jobs", &["authorization: Bearer a.b.c"])
+        .refusal(503, "review-unavailable");
     assert_eq!(flink.heads(), 0);
 }
 
@@ -54,7 +60,10 @@ fn a_verdict_is_remembered_but_a_failed_review_is_not() {
     assert_eq!(status_with(&gateway, "good"), 503);
     server.resume();
     for _ in 0..3 {
-        assert_eq!((status_with(&gateway, "good"), status_with(&gateway, "bad")), (200, 401));
+        assert_eq!(
+            (status_with(&gateway, "good"), status_with(&gateway, "bad")),
+            (200, 401)
+        );
     }
     assert_eq!(server.heads(), 2);
 }
@@ -66,7 +75,19 @@ fn a_flood_of_wrong_tokens_keeps_no_good_one_out() {
     assert_eq!(status_with(&gateway, "good"), 200);
     let mut flood: Vec<_> = (0..100).map(|_| gateway.connect()).collect();
     for (n, client) in flood.iter_mut().enumerate() {
-        client.write(request("GET /openapi.json", &[&format!("authorization: Bearer bad{n}.b.c")], "")).unwrap();
+        client
+            .write(request(
+                "GET /openapi.json",
+                &[&format!("authorization: Bearer bad{n}.b.c")],
+                "",
+            ))
+            .unwrap();
     }
-    assert_eq!([status_with(&gateway, "good"), status_with(&gateway, "good-and-new")], [200; 2]);
+    assert_eq!(
+        [
+            status_with(&gateway, "good"),
+            status_with(&gateway, "good-and-new")
+        ],
+        [200; 2]
+    );
 }

@@ -78,17 +78,41 @@ impl Totals {
             tone: if count > 0 { tone } else { "" },
         };
         vec![
-            tile("health", "sick", self.sick, if self.sick == 1 { "sick job" } else { "sick jobs" }, "bad"),
+            tile(
+                "health",
+                "sick",
+                self.sick,
+                if self.sick == 1 {
+                    "sick job"
+                } else {
+                    "sick jobs"
+                },
+                "bad",
+            ),
             tile("health", "unknown", self.unknown, "unknown", "wary"),
             tile("state", "running", self.running, "running", ""),
             tile(
                 "show",
                 "trouble",
                 self.troubled,
-                if self.troubled == 1 { "cluster in trouble" } else { "clusters in trouble" },
+                if self.troubled == 1 {
+                    "cluster in trouble"
+                } else {
+                    "clusters in trouble"
+                },
                 "bad",
             ),
-            tile("show", "clusters", self.clusters, if self.clusters == 1 { "cluster" } else { "clusters" }, ""),
+            tile(
+                "show",
+                "clusters",
+                self.clusters,
+                if self.clusters == 1 {
+                    "cluster"
+                } else {
+                    "clusters"
+                },
+                "",
+            ),
         ]
     }
 }
@@ -103,29 +127,65 @@ pub async fn respond(
     let (links, words) = (Links::of(query)?, search::words(query.get("q"))?);
     let (shows_jobs, reach) = (links.show == Show::Jobs, links.page * PAGE_SIZE);
     let _rows = payer.charge(Resource::Memory, MEMORY_PER_ROW * (reach + SIDE_CLUSTERS))?;
-    let all: Vec<_> = view.entries.iter().map(|entry| ClusterRow { entry, status: entry.status() }).collect();
-    let is_filtered = ["state", "name", "health"].iter().any(|key| !query.get(key).is_empty());
+    let all: Vec<_> = view
+        .entries
+        .iter()
+        .map(|entry| ClusterRow {
+            entry,
+            status: entry.status(),
+        })
+        .collect();
+    let is_filtered = ["state", "name", "health"]
+        .iter()
+        .any(|key| !query.get(key).is_empty());
     let shows_archive = !words.is_empty() || !query.get("name").is_empty() || all.len() == 1;
     let (opened, mut panel) = (JobId::parse(query.get("job")), None);
 
     let mut jobs = Ranking::new(if shows_jobs { reach } else { 0 });
     let mut clusters = Ranking::new(if shows_jobs { SIDE_CLUSTERS } else { reach });
-    let (mut totals, mut troubled) = (Totals { clusters: all.len(), ..Totals::default() }, Vec::new());
+    let (mut totals, mut troubled) = (
+        Totals {
+            clusters: all.len(),
+            ..Totals::default()
+        },
+        Vec::new(),
+    );
     for cluster in &all {
         consume_budget().await;
-        let left: Vec<_> = words.iter().filter(|word| !word.finds_cluster(cluster)).collect();
+        let left: Vec<_> = words
+            .iter()
+            .filter(|word| !word.finds_cluster(cluster))
+            .collect();
         let (found_before, sick_before) = (jobs.count(), totals.sick);
-        for job in if shows_archive { &cluster.status.jobs[..] } else { cluster.status.current_jobs() } {
+        for job in if shows_archive {
+            &cluster.status.jobs[..]
+        } else {
+            cluster.status.current_jobs()
+        } {
             consume_budget().await;
-            let row = JobRow { cluster, listed: cluster.status.listed(job) };
+            let row = JobRow {
+                cluster,
+                listed: cluster.status.listed(job),
+            };
             totals.running += usize::from(row.listed.state == JobState::Running);
             totals.sick += usize::from(row.listed.health.verdict == Verdict::Sick);
             totals.unknown += usize::from(row.listed.health.verdict == Verdict::Unknown);
-            if opened == Some(job.jid) && query.get("on") == cluster.name() && (panel.is_none() || row.is_live()) {
-                panel = Some(JobRow { cluster, listed: cluster.status.listed(job) });
+            if opened == Some(job.jid)
+                && query.get("on") == cluster.name()
+                && (panel.is_none() || row.is_live())
+            {
+                panel = Some(JobRow {
+                    cluster,
+                    listed: cluster.status.listed(job),
+                });
             }
-            let name = if left.is_empty() { String::new() } else { job.name.to_lowercase() };
-            if filter.takes_job(&row.listed) && left.iter().all(|word| word.finds_job(&row, &name)) {
+            let name = if left.is_empty() {
+                String::new()
+            } else {
+                job.name.to_lowercase()
+            };
+            if filter.takes_job(&row.listed) && left.iter().all(|word| word.finds_job(&row, &name))
+            {
                 jobs.offer(links.sort.of_job(&row), row);
             }
         }
@@ -133,28 +193,54 @@ pub async fn respond(
         totals.troubled += usize::from(is_troubled);
         let is_found = jobs.count() > found_before || left.is_empty() && !is_filtered;
         if is_found && (is_troubled || links.show != Show::TroubledClusters) {
-            clusters.offer(links.sort.of_cluster(cluster, totals.sick - sick_before), cluster);
-            troubled.extend((is_troubled && shows_jobs && troubled.len() < TROUBLED_CLUSTERS).then_some(cluster));
+            clusters.offer(
+                links.sort.of_cluster(cluster, totals.sick - sick_before),
+                cluster,
+            );
+            troubled.extend(
+                (is_troubled && shows_jobs && troubled.len() < TROUBLED_CLUSTERS)
+                    .then_some(cluster),
+            );
         }
     }
 
-    let count = if shows_jobs { jobs.count() } else { clusters.count() };
+    let count = if shows_jobs {
+        jobs.count()
+    } else {
+        clusters.count()
+    };
     let skipped = (links.page_of(count) - 1) * PAGE_SIZE;
     let html = render(&FleetPage {
         visitor,
         links: &links,
         is_incomplete: view.is_incomplete,
-        sites_away: view.sites.iter().filter_map(|site| Some((&site.name, site.error()?))).collect(),
+        sites_away: view
+            .sites
+            .iter()
+            .filter_map(|site| Some((&site.name, site.error()?)))
+            .collect(),
         totals,
         troubled,
         cluster_count: clusters.count(),
-        clusters: clusters.into_rows().into_iter().skip(if shows_jobs { 0 } else { skipped }).collect(),
+        clusters: clusters
+            .into_rows()
+            .into_iter()
+            .skip(if shows_jobs { 0 } else { skipped })
+            .collect(),
         jobs: jobs.into_rows().into_iter().skip(skipped).collect(),
         pager: links.pager(count),
-        timeline: panel.as_ref().and_then(JobRow::facts).and_then(Timeline::of),
+        timeline: panel
+            .as_ref()
+            .and_then(JobRow::facts)
+            .and_then(Timeline::of),
         panel,
     });
-    Ok(page(payer.charge(Resource::Memory, html.capacity())?.attach_to(html), &POLICY))
+    Ok(page(
+        payer
+            .charge(Resource::Memory, html.capacity())?
+            .attach_to(html),
+        &POLICY,
+    ))
 }
 
 /// For the templates, which pass a field by reference.

@@ -4,7 +4,9 @@ use super::sort::Sort;
 use crate::api::query::{Query, bad_query};
 use crate::rejection::Rejection;
 
-pub const KEYS: &[&str] = &["cluster", "state", "name", "health", "q", "show", "sort", "page", "job", "on"];
+pub const KEYS: &[&str] = &[
+    "cluster", "state", "name", "health", "q", "show", "sort", "page", "job", "on",
+];
 const FILTERS: [&str; 6] = ["cluster", "state", "name", "health", "q", "show"];
 pub const PAGE_SIZE: usize = 50;
 const LAST_PAGE: usize = 200;
@@ -45,10 +47,18 @@ impl<'a> Links<'a> {
         };
         let page = match query.get("page") {
             "" => 1,
-            page => (page.parse().ok().filter(|page| (1..=LAST_PAGE).contains(page)))
-                .ok_or_else(|| bad_query(format!("page is a number from 1 to {LAST_PAGE}")))?,
+            page => (page
+                .parse()
+                .ok()
+                .filter(|page| (1..=LAST_PAGE).contains(page)))
+            .ok_or_else(|| bad_query(format!("page is a number from 1 to {LAST_PAGE}")))?,
         };
-        Ok(Self { query, show, sort: Sort::parse(query.get("sort"))?, page })
+        Ok(Self {
+            query,
+            show,
+            sort: Sort::parse(query.get("sort"))?,
+            page,
+        })
     }
 
     /// Each filter that is on, with the link that takes it off.
@@ -57,12 +67,19 @@ impl<'a> Links<'a> {
             text: format!("{}: {value}", if key == "q" { "search" } else { key }),
             href: self.query.link_with(&[(key, ""), ("page", "")]),
         };
-        self.query.pairs().filter(|(key, _)| FILTERS.contains(key)).map(link).collect()
+        self.query
+            .pairs()
+            .filter(|(key, _)| FILTERS.contains(key))
+            .map(link)
+            .collect()
     }
 
     /// What a search keeps of the view.
     pub fn kept_by_search(&self) -> Vec<(&str, &str)> {
-        self.query.pairs().filter(|(key, _)| !matches!(*key, "q" | "page" | "job" | "on")).collect()
+        self.query
+            .pairs()
+            .filter(|(key, _)| !matches!(*key, "q" | "page" | "job" | "on"))
+            .collect()
     }
 
     /// To one filter in place of all but `cluster`, which the totals follow too.
@@ -80,7 +97,13 @@ impl<'a> Links<'a> {
 
     /// A second click reverses the order.
     pub fn sorted(&self, column: &str) -> String {
-        self.narrowed("sort", &format!("{}{column}", if self.is_on("sort", column) { "-" } else { "" }))
+        self.narrowed(
+            "sort",
+            &format!(
+                "{}{column}",
+                if self.is_on("sort", column) { "-" } else { "" }
+            ),
+        )
     }
 
     pub fn aria_sort(&self, column: &str) -> &'static str {
@@ -104,7 +127,11 @@ impl<'a> Links<'a> {
         let page = self.page_of(count);
         let link = |page: usize| self.query.link_with(&[("page", &page.to_string())]);
         (count > PAGE_SIZE).then(|| Pager {
-            text: format!("{}–{} of {count}", (page - 1) * PAGE_SIZE + 1, count.min(page * PAGE_SIZE)),
+            text: format!(
+                "{}–{} of {count}",
+                (page - 1) * PAGE_SIZE + 1,
+                count.min(page * PAGE_SIZE)
+            ),
             previous: (page > 1).then(|| link(page - 1)),
             next: (page * PAGE_SIZE < count && page < LAST_PAGE).then(|| link(page + 1)),
         })

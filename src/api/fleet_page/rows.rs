@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::time::{since, span};
-use crate::fleet::{Checkpointing, Entry, Facts, JobProblem, Listed, Reachability, Status, Verdict};
+use crate::fleet::{
+    Checkpointing, Entry, Facts, JobProblem, Listed, Reachability, Status, Verdict,
+};
 use crate::flink::ClusterName;
 use crate::flink::operator::{OperatorResource, ResourceKind};
 use crate::flink::wire::{JobState, shortened};
@@ -26,7 +28,11 @@ impl ClusterRow<'_> {
     }
 
     pub fn version(&self) -> &str {
-        self.status.overview.flink_version.as_deref().unwrap_or_default()
+        self.status
+            .overview
+            .flink_version
+            .as_deref()
+            .unwrap_or_default()
     }
 
     pub fn deployment(&self) -> Option<&OperatorResource> {
@@ -38,11 +44,15 @@ impl ClusterRow<'_> {
     }
 
     fn resources(&self) -> impl Iterator<Item = &OperatorResource> {
-        self.entry.managed.iter().flat_map(|managed| managed.resources())
+        self.entry
+            .managed
+            .iter()
+            .flat_map(|managed| managed.resources())
     }
 
     pub fn is_in_trouble(&self) -> bool {
-        self.status.reachability() == Reachability::Down || self.resources().any(OperatorResource::is_in_trouble)
+        self.status.reachability() == Reachability::Down
+            || self.resources().any(OperatorResource::is_in_trouble)
     }
 
     pub fn has_ui(&self) -> bool {
@@ -55,7 +65,10 @@ impl ClusterRow<'_> {
             Reachability::Up => "UP",
             Reachability::Down => "DOWN",
             Reachability::Unknown => "WAITING",
-            Reachability::Absent => match self.deployment().map(|deployment| &*deployment.lifecycle_state) {
+            Reachability::Absent => match self
+                .deployment()
+                .map(|deployment| &*deployment.lifecycle_state)
+            {
                 Some(state @ ("FAILED" | "SUSPENDED" | "UPGRADING")) => state,
                 _ => "ABSENT",
             },
@@ -79,23 +92,43 @@ impl ClusterRow<'_> {
             .filter(|one| one.kind != ResourceKind::FlinkSessionJob || one.reason().is_some())
             .collect();
         resources.sort_by_key(|resource| !resource.is_in_trouble());
-        let mut notes: Vec<_> = resources.iter().take(SHOWN_RESOURCES).map(|resource| note_on(resource)).collect();
+        let mut notes: Vec<_> = resources
+            .iter()
+            .take(SHOWN_RESOURCES)
+            .map(|resource| note_on(resource))
+            .collect();
         if resources.len() > SHOWN_RESOURCES {
-            notes.push(Note { tone: "", text: format!("and {} more session jobs", resources.len() - SHOWN_RESOURCES) });
+            notes.push(Note {
+                tone: "",
+                text: format!(
+                    "and {} more session jobs",
+                    resources.len() - SHOWN_RESOURCES
+                ),
+            });
         }
         if let Some(error) = &self.status.error {
             let age = self.status.age().map(|age| span(age.as_millis() as i64));
-            let last = age.map_or("Never responded".into(), |age| format!("Last responded {age} ago"));
-            notes.push(Note { tone: "bad", text: format!("{last}: {error}") });
+            let last = age.map_or("Never responded".into(), |age| {
+                format!("Last responded {age} ago")
+            });
+            notes.push(Note {
+                tone: "bad",
+                text: format!("{last}: {error}"),
+            });
         }
         notes.sort_by_key(|note| note.tone != "bad");
         notes
     }
 
     pub fn jobs(&self) -> String {
-        let counts = self.status.job_counts().map(|(state, count)| format!("{count} {}", state.name().to_lowercase()));
+        let counts = self
+            .status
+            .job_counts()
+            .map(|(state, count)| format!("{count} {}", state.name().to_lowercase()));
         match counts.collect::<Vec<_>>().join(", ") {
-            _ if self.status.is_history_server => format!("{} archived; search to find them", self.status.jobs.len()),
+            _ if self.status.is_history_server => {
+                format!("{} archived; search to find them", self.status.jobs.len())
+            }
             none if none.is_empty() && self.status.is_up() => "no jobs".into(),
             counts => counts,
         }
@@ -103,8 +136,16 @@ impl ClusterRow<'_> {
 }
 
 pub fn note_on(resource: &OperatorResource) -> Note {
-    let OperatorResource { kind, name, lifecycle_state, .. } = resource;
-    let reason = resource.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let OperatorResource {
+        kind,
+        name,
+        lifecycle_state,
+        ..
+    } = resource;
+    let reason = resource
+        .reason()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
     Note {
         tone: if resource.is_in_trouble() { "bad" } else { "" },
         text: format!("{kind} {name} is {lifecycle_state}{reason}"),
@@ -130,7 +171,11 @@ impl JobRow<'_> {
 
     pub fn name(&self, most: usize) -> Cow<'_, str> {
         let name = self.listed.job.name.trim();
-        if name.is_empty() { "(no name)".into() } else { shortened(name, most) }
+        if name.is_empty() {
+            "(no name)".into()
+        } else {
+            shortened(name, most)
+        }
     }
 
     pub fn facts(&self) -> Option<&Facts> {
@@ -146,7 +191,11 @@ impl JobRow<'_> {
     }
 
     pub fn owner(&self) -> Option<&OperatorResource> {
-        self.cluster.entry.managed.as_ref()?.owner_of(self.listed.job.jid)
+        self.cluster
+            .entry
+            .managed
+            .as_ref()?
+            .owner_of(self.listed.job.jid)
     }
 
     /// Lowest first: sick and still live, just failed, out of sight, between states, running, ended, archived.
@@ -183,40 +232,75 @@ impl JobRow<'_> {
 
     pub fn reasons(&self) -> Vec<Explanation> {
         let (facts, tasks) = (self.facts(), &self.listed.job.tasks);
-        let exception = || facts.and_then(|facts| facts.last_exception.as_ref()).map(|last| last.message());
+        let exception = || {
+            facts
+                .and_then(|facts| facts.last_exception.as_ref())
+                .map(|last| last.message())
+        };
         let reason = |problem| match problem {
-            JobProblem::RestartLoop => {
-                Explanation { title: "Restart loop", text: exception().unwrap_or_default(), tab: "exceptions" }
-            }
-            JobProblem::Failed => {
-                Explanation { title: "Failed", text: exception().unwrap_or_default(), tab: "exceptions" }
-            }
+            JobProblem::RestartLoop => Explanation {
+                title: "Restart loop",
+                text: exception().unwrap_or_default(),
+                tab: "exceptions",
+            },
+            JobProblem::Failed => Explanation {
+                title: "Failed",
+                text: exception().unwrap_or_default(),
+                tab: "exceptions",
+            },
             JobProblem::TasksNotRunning => {
-                let wait = facts.and_then(|facts| Some(facts.now - facts.not_running_since?)).unwrap_or_default();
+                let wait = facts
+                    .and_then(|facts| Some(facts.now - facts.not_running_since?))
+                    .unwrap_or_default();
                 let overview = &self.cluster.status.overview;
                 let slots = match overview.taskmanagers {
                     0 => "the cluster has no TaskManager".into(),
-                    _ => format!("{} of {} slots are free", overview.slots_available, overview.slots_total),
+                    _ => format!(
+                        "{} of {} slots are free",
+                        overview.slots_available, overview.slots_total
+                    ),
                 };
-                let text = format!("{} of {} run, after {}; {slots}", tasks.running, tasks.total, span(wait));
-                Explanation { title: "Tasks not running", text, tab: "overview" }
+                let text = format!(
+                    "{} of {} run, after {}; {slots}",
+                    tasks.running,
+                    tasks.total,
+                    span(wait)
+                );
+                Explanation {
+                    title: "Tasks not running",
+                    text,
+                    tab: "overview",
+                }
             }
             JobProblem::CheckpointsStalled => {
                 let age = span(self.listed.health.checkpoint_age().unwrap_or_default());
                 let failure = facts.and_then(|facts| facts.checkpoint_failure.as_ref());
-                let text = format!("none completed for {age}. {}", failure.map_or("", |failure| &failure.message));
-                Explanation { title: "Checkpoints stalled", text, tab: "checkpoints" }
+                let text = format!(
+                    "none completed for {age}. {}",
+                    failure.map_or("", |failure| &failure.message)
+                );
+                Explanation {
+                    title: "Checkpoints stalled",
+                    text,
+                    tab: "checkpoints",
+                }
             }
         };
         self.listed.health.problems().map(reason).collect()
     }
 
     pub fn restarts(&self) -> String {
-        self.listed.health.restarts().map(|count| count.to_string()).unwrap_or_default()
+        self.listed
+            .health
+            .restarts()
+            .map(|count| count.to_string())
+            .unwrap_or_default()
     }
 
     pub fn checkpoint(&self) -> String {
-        let Some(facts) = self.facts() else { return String::new() };
+        let Some(facts) = self.facts() else {
+            return String::new();
+        };
         match (facts.last_checkpoint, facts.checkpointing) {
             (Some(last), _) => format!("{} ago", span(facts.now - last.timestamp)),
             (None, Checkpointing::Batch) => "batch".into(),
@@ -229,13 +313,23 @@ impl JobRow<'_> {
     pub fn age(&self) -> String {
         match self.listed.job {
             job if self.is_live() && job.start_time > 0 => since(job.start_time),
-            job if !self.is_live() && job.end_time > 0 => format!("ended {} ago", since(job.end_time)),
+            job if !self.is_live() && job.end_time > 0 => {
+                format!("ended {} ago", since(job.end_time))
+            }
             _ => String::new(),
         }
     }
 
     pub fn flink_link(&self, tab: &str) -> String {
-        let list = if self.is_live() { "running" } else { "completed" };
-        format!("clusters/{}/#/job/{list}/{}/{tab}", self.cluster.name(), self.listed.job.jid)
+        let list = if self.is_live() {
+            "running"
+        } else {
+            "completed"
+        };
+        format!(
+            "clusters/{}/#/job/{list}/{}/{tab}",
+            self.cluster.name(),
+            self.listed.job.jid
+        )
     }
 }

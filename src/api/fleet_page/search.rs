@@ -21,9 +21,17 @@ pub fn words(search: &str) -> Result<Vec<Word>, Rejection> {
     let word = |typed: &str| {
         let text = subject_of(typed).to_lowercase();
         let pattern = text.contains('*').then(|| WildMatch::new(&text));
-        Word { may_be_id: text.len() >= 4 && text.bytes().all(|b| b.is_ascii_hexdigit()), pattern, text }
+        Word {
+            may_be_id: text.len() >= 4 && text.bytes().all(|b| b.is_ascii_hexdigit()),
+            pattern,
+            text,
+        }
     };
-    let words: Vec<_> = search.split_whitespace().take(MOST_WORDS).map(word).collect();
+    let words: Vec<_> = search
+        .split_whitespace()
+        .take(MOST_WORDS)
+        .map(word)
+        .collect();
     match words.iter().filter(|word| word.pattern.is_some()).count() {
         0..=4 => Ok(words),
         _ => Err(bad_query("a search has at most 4 patterns".into())),
@@ -33,8 +41,16 @@ pub fn words(search: &str) -> Result<Vec<Word>, Rejection> {
 /// Of a pasted URL, the job or else the cluster.
 fn subject_of(word: &str) -> &str {
     let parts = || word.split(['/', '#', '?', '=', '&']);
-    let cluster = || parts().skip_while(|part| *part != "clusters").nth(1).filter(|name| !name.is_empty());
-    parts().find(|part| JobId::parse(part).is_some()).or_else(cluster).unwrap_or(word)
+    let cluster = || {
+        parts()
+            .skip_while(|part| *part != "clusters")
+            .nth(1)
+            .filter(|name| !name.is_empty())
+    };
+    parts()
+        .find(|part| JobId::parse(part).is_some())
+        .or_else(cluster)
+        .unwrap_or(word)
 }
 
 impl Word {
@@ -45,7 +61,9 @@ impl Word {
             || self.starts(row.version())
             || self.starts(row.label())
             || is_down && self.starts("unreachable")
-            || row.deployment().is_some_and(|deployment| self.starts(&deployment.lifecycle_state))
+            || row
+                .deployment()
+                .is_some_and(|deployment| self.starts(&deployment.lifecycle_state))
     }
 
     /// `name` is the job's, in lower case.
@@ -54,7 +72,10 @@ impl Word {
             || self.starts(listed.state.name())
             || self.may_be_id && listed.job.jid.to_string().contains(&self.text)
             || listed.health.verdict == Verdict::Sick && self.text == "sick"
-            || listed.health.problems().any(|problem| self.text.len() >= 3 && problem.name().contains(&self.text))
+            || listed
+                .health
+                .problems()
+                .any(|problem| self.text.len() >= 3 && problem.name().contains(&self.text))
     }
 
     fn is_in(&self, name: &str) -> bool {
@@ -66,6 +87,7 @@ impl Word {
     /// A letter or two would match by chance.
     fn starts(&self, word: &str) -> bool {
         let start = word.get(..self.text.len());
-        self.text.len() >= 3.min(word.len()) && start.is_some_and(|start| start.eq_ignore_ascii_case(&self.text))
+        self.text.len() >= 3.min(word.len())
+            && start.is_some_and(|start| start.eq_ignore_ascii_case(&self.text))
     }
 }

@@ -36,9 +36,14 @@ impl Sort {
     pub fn parse(text: &str) -> Result<Self, Rejection> {
         let column = match text.trim_start_matches('-') {
             "" => Column::default(),
-            name => name.parse().map_err(|_| bad_query(format!("sort is one of {}", Column::VARIANTS.join(", "))))?,
+            name => name.parse().map_err(|_| {
+                bad_query(format!("sort is one of {}", Column::VARIANTS.join(", ")))
+            })?,
         };
-        Ok(Self { column, is_reversed: text.starts_with('-') })
+        Ok(Self {
+            column,
+            is_reversed: text.starts_with('-'),
+        })
     }
 
     /// The worst comes first, so these columns start with their largest value.
@@ -49,9 +54,15 @@ impl Sort {
     pub fn of_job<'a>(self, row: &JobRow<'a>) -> SortKey<'a> {
         let (job, health) = (row.listed.job, &row.listed.health);
         self.key(match self.column {
-            Column::Health | Column::Version => {
-                (row.urgency(), "", !if row.is_live() { job.start_time } else { job.end_time })
-            }
+            Column::Health | Column::Version => (
+                row.urgency(),
+                "",
+                !if row.is_live() {
+                    job.start_time
+                } else {
+                    job.end_time
+                },
+            ),
             Column::Name => (0, &*job.name, 0),
             Column::Cluster => (0, row.cluster.name(), row.urgency()),
             Column::State => (row.listed.state as i64, "", 0),
@@ -62,7 +73,11 @@ impl Sort {
     }
 
     pub fn of_cluster<'a>(self, row: &'a ClusterRow<'a>, sick_jobs: usize) -> SortKey<'a> {
-        let urgency = (i64::from(!row.is_in_trouble()), "", -(sick_jobs as i64) * 8 + row.status.reachability() as i64);
+        let urgency = (
+            i64::from(!row.is_in_trouble()),
+            "",
+            -(sick_jobs as i64) * 8 + row.status.reachability() as i64,
+        );
         match self.column {
             Column::Cluster => self.key((0, row.name(), 0)),
             Column::Version => self.key((0, row.version(), 0)),
@@ -72,6 +87,10 @@ impl Sort {
     }
 
     fn key(self, value: Value<'_>) -> SortKey<'_> {
-        if self.is_descending() { (None, Some(Reverse(value))) } else { (Some(value), None) }
+        if self.is_descending() {
+            (None, Some(Reverse(value)))
+        } else {
+            (Some(value), None)
+        }
     }
 }

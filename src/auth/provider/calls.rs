@@ -23,7 +23,11 @@ pub(super) struct Calls {
 impl Calls {
     pub fn to(issuer: &Arc<Issuer>) -> Self {
         let [places, turns] = [MOST_JOBS, AT_ONCE].map(|count| Arc::new(Semaphore::new(count)));
-        Self { issuer: issuer.clone(), places, turns }
+        Self {
+            issuer: issuer.clone(),
+            places,
+            turns,
+        }
     }
 
     /// The job goes on if the future is dropped. Any error but a `Denial` is logged, and counts as unavailable.
@@ -33,7 +37,10 @@ impl Calls {
     ) -> BoxFuture<'static, Result<T, Denial>> {
         let (issuer, turns) = (self.issuer.clone(), self.turns.clone());
         let Ok(place) = self.places.clone().try_acquire_owned() else {
-            let denial = Denial::unavailable(issuer.url.as_str(), &anyhow!("{MOST_JOBS} calls are waiting already"));
+            let denial = Denial::unavailable(
+                issuer.url.as_str(),
+                &anyhow!("{MOST_JOBS} calls are waiting already"),
+            );
             return std::future::ready(Err(denial)).boxed();
         };
         let task = self.issuer.control_thread.spawn(async move {
@@ -42,9 +49,13 @@ impl Calls {
                 job.await
             });
             outcome.await.map_err(|error| {
-                error.downcast_ref().copied().unwrap_or_else(|| Denial::unavailable(issuer.url.as_str(), &error))
+                error
+                    .downcast_ref()
+                    .copied()
+                    .unwrap_or_else(|| Denial::unavailable(issuer.url.as_str(), &error))
             })
         });
-        task.map(|done| done.unwrap_or(Err(Denial::Unavailable))).boxed()
+        task.map(|done| done.unwrap_or(Err(Denial::Unavailable)))
+            .boxed()
     }
 }

@@ -68,17 +68,28 @@ impl Issuer {
         earlier: &[Arc<Self>],
     ) -> Result<Arc<Self>> {
         let https = Https(Connector::trusting(ca_file, files)?);
-        let same = earlier.iter().find(|issuer| issuer.url == *url && issuer.https == https).cloned();
+        let same = earlier
+            .iter()
+            .find(|issuer| issuer.url == *url && issuer.https == https)
+            .cloned();
         Ok(same.unwrap_or_else(|| {
             let (known, fetch) = Default::default();
-            Arc::new(Self { url: url.clone(), https, control_thread: Handle::current(), known, fetch })
+            Arc::new(Self {
+                url: url.clone(),
+                https,
+                control_thread: Handle::current(),
+                known,
+                fetch,
+            })
         }))
     }
 
     /// Checks signature, issuer, audience and times.
     pub async fn verify(self: &Arc<Self>, token: &str, audience: &str) -> Result<Claims, Denial> {
         let arrived = Instant::now();
-        let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none());
+        let header = jsonwebtoken::decode_header(token)
+            .ok()
+            .filter(|header| header.crit.is_none());
         let header = header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
         let header = header.ok_or(Denial::Refused("is not signed with RSA, ECDSA or Ed25519"))?;
         let mut validation = Validation::new(header.alg);
@@ -93,7 +104,9 @@ impl Issuer {
             None => {
                 let fresh = self.fetch_after(arrived).await?;
                 let unknown = Denial::Refused("is not signed with a key that its issuer publishes");
-                fresh.check(token, &header, &validation).unwrap_or(Err(unknown))
+                fresh
+                    .check(token, &header, &validation)
+                    .unwrap_or(Err(unknown))
             }
         }
     }
@@ -101,8 +114,14 @@ impl Issuer {
     /// What is known, even if the issuer is away now.
     pub(super) async fn published(self: &Arc<Self>) -> Result<Arc<Published>, Denial> {
         let now = Instant::now();
-        let Some(known) = self.known.load_full() else { return self.fetch_after(now).await };
-        let fetched = timeout(WAIT_FOR_FRESH, self.fetch_after(now.checked_sub(FRESH_FOR).unwrap_or(now))).await;
+        let Some(known) = self.known.load_full() else {
+            return self.fetch_after(now).await;
+        };
+        let fetched = timeout(
+            WAIT_FOR_FRESH,
+            self.fetch_after(now.checked_sub(FRESH_FOR).unwrap_or(now)),
+        )
+        .await;
         Ok(fetched.ok().and_then(Result::ok).unwrap_or(known))
     }
 
@@ -118,11 +137,20 @@ impl Issuer {
         let task = self.control_thread.spawn(async move {
             sleep_until(start).await;
             let fetched = in_time(this.download()).await;
-            let published = Arc::new(fetched.map_err(|error| Denial::unavailable(this.url.as_str(), &error))?);
+            let published =
+                Arc::new(fetched.map_err(|error| Denial::unavailable(this.url.as_str(), &error))?);
             this.known.store(Some(published.clone()));
             Ok(published)
         });
-        latest.insert((start, task.map(|done| done.unwrap_or(Err(Denial::Unavailable))).boxed().shared())).1.clone()
+        latest
+            .insert((
+                start,
+                task.map(|done| done.unwrap_or(Err(Denial::Unavailable)))
+                    .boxed()
+                    .shared(),
+            ))
+            .1
+            .clone()
     }
 
     async fn download(&self) -> Result<Published> {
@@ -131,44 +159,84 @@ impl Issuer {
             keys: Vec<serde_json::Value>,
         }
         let own = self.url.as_str();
-        let document = format!("{}/.well-known/openid-configuration", own.trim_end_matches('/'));
+        let document = format!(
+            "{}/.well-known/openid-configuration",
+            own.trim_end_matches('/')
+        );
         let endpoints: Endpoints = self.https.get(&document).await?;
-        ensure!(endpoints.issuer == own, "it calls itself {:?}; write exactly that as `issuer`", endpoints.issuer);
-        let Endpoints { authorization_endpoint, token_endpoint, userinfo_endpoint, revocation_endpoint, .. } =
-            &endpoints;
-        let optional = [authorization_endpoint, token_endpoint, userinfo_endpoint, revocation_endpoint];
+        ensure!(
+            endpoints.issuer == own,
+            "it calls itself {:?}; write exactly that as `issuer`",
+            endpoints.issuer
+        );
+        let Endpoints {
+            authorization_endpoint,
+            token_endpoint,
+            userinfo_endpoint,
+            revocation_endpoint,
+            ..
+        } = &endpoints;
+        let optional = [
+            authorization_endpoint,
+            token_endpoint,
+            userinfo_endpoint,
+            revocation_endpoint,
+        ];
         for url in optional.into_iter().flatten().chain([&endpoints.jwks_uri]) {
-            let is_private = url.scheme() == "https" || !own.starts_with("https:") && IssuerUrl::is_private(url);
+            let is_private =
+                url.scheme() == "https" || !own.starts_with("https:") && IssuerUrl::is_private(url);
             ensure!(is_private, "its endpoint {url} is not https");
         }
         let set: KeySet = self.https.get(endpoints.jwks_uri.as_str()).await?;
         // One key of a kind that is not known here must not spoil the others.
         let keys = set.keys.into_iter().filter_map(|key| {
             let key: Jwk = serde_json::from_value(key).ok()?;
-            let signs = key.common.public_key_use.as_ref().is_none_or(|usage| *usage == PublicKeyUse::Signature);
-            Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok().filter(|_| signs)?))
+            let signs = key
+                .common
+                .public_key_use
+                .as_ref()
+                .is_none_or(|usage| *usage == PublicKeyUse::Signature);
+            Some((
+                key.common.key_id.clone(),
+                DecodingKey::from_jwk(&key).ok().filter(|_| signs)?,
+            ))
         });
-        Ok(Published { keys: keys.take(MOST_KEYS).collect(), endpoints })
+        Ok(Published {
+            keys: keys.take(MOST_KEYS).collect(),
+            endpoints,
+        })
     }
 }
 
 impl Published {
     /// `None` if it may be signed with a key that is not among these.
-    fn check(&self, token: &str, header: &Header, validation: &Validation) -> Option<Result<Claims, Denial>> {
-        let named = self.keys.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid);
-        let mut outcomes = named.filter(|(_, key)| key.family() == header.alg.family()).map(|(_, key)| {
-            let cause = match jsonwebtoken::decode(token, key, validation).map_err(|error| error.into_kind()) {
-                Ok(verified) => return Some(Ok(verified.claims)),
-                Err(ErrorKind::InvalidSignature) if header.kid.is_none() => return None,
-                Err(ErrorKind::InvalidSignature) => "has a wrong signature",
-                Err(ErrorKind::ExpiredSignature) => "has expired",
-                Err(ErrorKind::ImmatureSignature) => "is not valid yet",
-                Err(ErrorKind::InvalidAudience) => "was made for another audience",
-                Err(ErrorKind::InvalidIssuer) => "is from another issuer",
-                Err(_) => "is malformed, or lacks one of iss, sub, aud and exp",
-            };
-            Some(Err(Denial::Refused(cause)))
-        });
+    fn check(
+        &self,
+        token: &str,
+        header: &Header,
+        validation: &Validation,
+    ) -> Option<Result<Claims, Denial>> {
+        let named = self
+            .keys
+            .iter()
+            .filter(|(id, _)| header.kid.is_none() || *id == header.kid);
+        let mut outcomes = named
+            .filter(|(_, key)| key.family() == header.alg.family())
+            .map(|(_, key)| {
+                let cause = match jsonwebtoken::decode(token, key, validation)
+                    .map_err(|error| error.into_kind())
+                {
+                    Ok(verified) => return Some(Ok(verified.claims)),
+                    Err(ErrorKind::InvalidSignature) if header.kid.is_none() => return None,
+                    Err(ErrorKind::InvalidSignature) => "has a wrong signature",
+                    Err(ErrorKind::ExpiredSignature) => "has expired",
+                    Err(ErrorKind::ImmatureSignature) => "is not valid yet",
+                    Err(ErrorKind::InvalidAudience) => "was made for another audience",
+                    Err(ErrorKind::InvalidIssuer) => "is from another issuer",
+                    Err(_) => "is malformed, or lacks one of iss, sub, aud and exp",
+                };
+                Some(Err(Denial::Refused(cause)))
+            });
         outcomes.find_map(|outcome| outcome)
     }
 }

@@ -26,7 +26,11 @@ impl Denial {
     fn unavailable(issuer: &str, error: &anyhow::Error) -> Self {
         static WARNING: crate::telemetry::Occasional = crate::telemetry::Occasional::new();
         if WARNING.is_due() {
-            tracing::warn!(issuer, error = format!("{error:#}"), "a call to an identity provider failed");
+            tracing::warn!(
+                issuer,
+                error = format!("{error:#}"),
+                "a call to an identity provider failed"
+            );
         }
         Self::Unavailable
     }

@@ -24,11 +24,12 @@ impl Rechecks {
     /// The recheck that is under way or recent, or else a new one. It runs whether or not anyone waits for it.
     pub fn of(&self, oidc: &Arc<Oidc>, standing: &Standing) -> Recheck {
         let interval = Duration::from_secs(oidc.recheck_interval);
-        let is_current = |(started, recheck): &(Instant, Recheck)| match recheck.clone().now_or_never() {
-            None => true,
-            Some(Err(Denial::Unavailable)) => started.elapsed() < interval.min(RETRY_AFTER),
-            Some(_) => started.elapsed() < interval,
-        };
+        let is_current =
+            |(started, recheck): &(Instant, Recheck)| match recheck.clone().now_or_never() {
+                None => true,
+                Some(Err(Denial::Unavailable)) => started.elapsed() < interval.min(RETRY_AFTER),
+                Some(_) => started.elapsed() < interval,
+            };
         let (key, mut rechecks) = (fingerprint(standing.token.as_bytes()), self.0.lock());
         if let Some((_, recheck)) = rechecks.get(&key).filter(|entry| is_current(entry)) {
             return recheck.clone();

@@ -56,7 +56,12 @@ pub enum Proof {
 
 impl Session {
     pub fn new(name: Arc<str>, proof: Proof) -> Self {
-        Self { id: random_text(), name, started_at: now(), proof }
+        Self {
+            id: random_text(),
+            name,
+            started_at: now(),
+            proof,
+        }
     }
 
     pub fn id_in(cookies: &Cookies) -> Option<String> {
@@ -76,7 +81,9 @@ impl Session {
         for (name, value) in cookies.all() {
             let index = match name.strip_prefix(NAME.as_bytes()) {
                 Some([]) => 0,
-                Some([digit @ b'0'..=b'9']) if usize::from(digit - b'0') < MOST_PARTS => 2 + usize::from(digit - b'0'),
+                Some([digit @ b'0'..=b'9']) if usize::from(digit - b'0') < MOST_PARTS => {
+                    2 + usize::from(digit - b'0')
+                }
                 _ => continue,
             };
             parts[index] = if parts[index].is_empty() { value } else { b"!" };
@@ -88,11 +95,19 @@ impl Session {
 /// `cluster` is the cluster whose origin it is, or `None` on the gateway's own. A session opens nowhere else.
 impl Auth {
     pub fn proof_of(&self, mut standing: Standing) -> Proof {
-        let is_long = standing.groups.iter().map(|group| group.len() + 3).sum::<usize>() > GROUP_BYTES;
+        let is_long = standing
+            .groups
+            .iter()
+            .map(|group| group.len() + 3)
+            .sum::<usize>()
+            > GROUP_BYTES;
         if is_long {
             standing.groups = self.grants.groups_that_count(&standing.groups);
         }
-        Proof::User { standing, shortened_for: is_long.then_some(self.grants.groups_digest) }
+        Proof::User {
+            standing,
+            shortened_for: is_long.then_some(self.grants.groups_digest),
+        }
     }
 
     /// Only to show whose session it is.
@@ -111,16 +126,34 @@ impl Auth {
         cookies: &mut Cookies,
     ) -> Result<(), Rejection> {
         self.store(session, cluster, cookies)?;
-        cookies.set(NAME, &session.id, self.end_of(session).saturating_sub(now()));
+        cookies.set(
+            NAME,
+            &session.id,
+            self.end_of(session).saturating_sub(now()),
+        );
         Ok(())
     }
 
-    fn store(&self, session: &Session, cluster: Option<&str>, cookies: &mut Cookies) -> Result<(), Rejection> {
-        let sealed = self.keys.seal(&purpose(&session.id, cluster), self.end_of(session), session);
-        let sealed = sealed.filter(|sealed| sealed.len() <= PART * MOST_PARTS).ok_or(TOO_LARGE)?;
+    fn store(
+        &self,
+        session: &Session,
+        cluster: Option<&str>,
+        cookies: &mut Cookies,
+    ) -> Result<(), Rejection> {
+        let sealed = self.keys.seal(
+            &purpose(&session.id, cluster),
+            self.end_of(session),
+            session,
+        );
+        let sealed = sealed
+            .filter(|sealed| sealed.len() <= PART * MOST_PARTS)
+            .ok_or(TOO_LARGE)?;
         for index in 0..MOST_PARTS {
             let name = format!("{NAME}{index}");
-            match sealed.get(index * PART..sealed.len().min((index + 1) * PART)).filter(|part| !part.is_empty()) {
+            match sealed
+                .get(index * PART..sealed.len().min((index + 1) * PART))
+                .filter(|part| !part.is_empty())
+            {
                 Some(part) => cookies.set(&name, part, self.end_of(session).saturating_sub(now())),
                 None if cookies.get(&name).is_some() => cookies.remove(&name),
                 None => {}
@@ -133,10 +166,20 @@ impl Auth {
     pub fn open_session(&self, cookies: &Cookies, cluster: Option<&str>) -> Option<Session> {
         let text = String::from_utf8(Session::text_in(cookies)?).ok()?;
         let (id, sealed) = text.split_once('.')?;
-        self.keys.open(&purpose(id, cluster), sealed).filter(|session| now() < self.end_of(session))
+        self.keys
+            .open(&purpose(id, cluster), sealed)
+            .filter(|session| now() < self.end_of(session))
     }
 }
 
 fn purpose<'a>(id: &'a str, cluster: Option<&'a str>) -> [&'a str; 3] {
-    [if cluster.is_some() { "cluster session" } else { "session" }, cluster.unwrap_or_default(), id]
+    [
+        if cluster.is_some() {
+            "cluster session"
+        } else {
+            "session"
+        },
+        cluster.unwrap_or_default(),
+        id,
+    ]
 }

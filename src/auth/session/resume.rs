@@ -15,7 +15,11 @@ const GRACE: u64 = 3;
 /// Within that time, a request waits only this long for the provider.
 const WAIT_IN_GRACE: Duration = Duration::from_secs(2);
 
-const ENDED: Rejection = Rejection::fixed(401, "session-ended", "the session has ended; sign in again at /auth/login");
+const ENDED: Rejection = Rejection::fixed(
+    401,
+    "session-ended",
+    "the session has ended; sign in again at /auth/login",
+);
 const UNAVAILABLE: Rejection = Rejection::fixed(
     503,
     "issuer-unavailable",
@@ -30,7 +34,9 @@ impl Auth {
         cluster: Option<&str>,
         reviewer: &Reviewer,
     ) -> Result<Option<Arc<Identity>>, Rejection> {
-        let Some(text) = Session::text_in(cookies).filter(|_| self.has_logins) else { return Ok(None) };
+        let Some(text) = Session::text_in(cookies).filter(|_| self.has_logins) else {
+            return Ok(None);
+        };
         if let Some(identity) = self.sessions.get(&text, cluster) {
             return Ok(Some(identity));
         }
@@ -57,11 +63,24 @@ impl Auth {
         let (identity, until) = match &session.proof {
             Proof::Token(token) => {
                 let identity = self.identify_token(token.as_bytes(), reviewer).await;
-                (identity.map_err(|rejection| if rejection.status == 401 { ENDED } else { rejection })?, now() + 5)
+                (
+                    identity.map_err(|rejection| {
+                        if rejection.status == 401 {
+                            ENDED
+                        } else {
+                            rejection
+                        }
+                    })?,
+                    now() + 5,
+                )
             }
             Proof::User { standing, .. } => {
                 let interval = self.oidc.as_ref().map_or(0, |oidc| oidc.recheck_interval);
-                (self.grants.identity(standing.subject.clone(), &standing.groups), standing.checked_at + interval)
+                (
+                    self.grants
+                        .identity(standing.subject.clone(), &standing.groups),
+                    standing.checked_at + interval,
+                )
             }
         };
         let until = until.min(self.end_of(&session));
@@ -70,16 +89,33 @@ impl Auth {
 
     /// A new proof, if it was time to ask the provider.
     async fn recheck(&self, proof: &Proof) -> Result<Option<Proof>, Rejection> {
-        let Proof::User { standing, shortened_for } = proof else { return Ok(None) };
-        let oidc = self.oidc.as_ref().filter(|oidc| oidc.digest == standing.provider).ok_or(ENDED)?;
+        let Proof::User {
+            standing,
+            shortened_for,
+        } = proof
+        else {
+            return Ok(None);
+        };
+        let oidc = self
+            .oidc
+            .as_ref()
+            .filter(|oidc| oidc.digest == standing.provider)
+            .ok_or(ENDED)?;
         let age = now().saturating_sub(standing.checked_at);
         // A grant may now name a group that was left out.
-        if age < oidc.recheck_interval && shortened_for.is_none_or(|digest| digest == self.grants.groups_digest) {
+        if age < oidc.recheck_interval
+            && shortened_for.is_none_or(|digest| digest == self.grants.groups_digest)
+        {
             return Ok(None);
         }
-        let (recheck, is_in_grace) = (self.rechecks.of(oidc, standing), age < GRACE * oidc.recheck_interval);
+        let (recheck, is_in_grace) = (
+            self.rechecks.of(oidc, standing),
+            age < GRACE * oidc.recheck_interval,
+        );
         let outcome = match is_in_grace {
-            true => timeout(WAIT_IN_GRACE, recheck).await.unwrap_or(Err(Denial::Unavailable)),
+            true => timeout(WAIT_IN_GRACE, recheck)
+                .await
+                .unwrap_or(Err(Denial::Unavailable)),
             false => recheck.await,
         };
         match outcome {

@@ -4,8 +4,8 @@ use tokio::time::Instant;
 
 use super::problem::{JobProblems, SECOND, unix_millis};
 use crate::flink::job_details::{
-    Attempt, AttemptStatus, Checkpoint, CheckpointConfig, CheckpointFailure, CheckpointStats, Exception,
-    ExceptionHistory, Savepoint, millis,
+    Attempt, AttemptStatus, Checkpoint, CheckpointConfig, CheckpointFailure, CheckpointStats,
+    Exception, ExceptionHistory, Savepoint, millis,
 };
 use crate::flink::wire::{Job, JobState, JobType, Tasks};
 
@@ -81,15 +81,23 @@ impl Facts {
             && job.tasks.running.saturating_add(job.tasks.finished) >= job.tasks.total;
         self.started = millis(job.start_time);
         let is_first = self.now == 0;
-        self.now =
-            if job.state.is_live() && job.duration > 0 { self.started + millis(job.duration) } else { unix_millis() };
+        self.now = if job.state.is_live() && job.duration > 0 {
+            self.started + millis(job.duration)
+        } else {
+            unix_millis()
+        };
         if are_running {
             let unbroken = self.running_since.filter(|_| modified == self.modified);
             self.running_since = unbroken.or(Some(if is_first { modified } else { self.now }));
         } else {
             self.running_since = None;
-            let first_seen = if job.state == JobState::Initializing { self.started } else { self.now };
-            self.not_running_since.get_or_insert(since.unwrap_or(first_seen));
+            let first_seen = if job.state == JobState::Initializing {
+                self.started
+            } else {
+                self.now
+            };
+            self.not_running_since
+                .get_or_insert(since.unwrap_or(first_seen));
         }
         (self.state, self.tasks, self.modified) = (job.state, job.tasks.clone(), modified);
         if matches!(job.job_type, Some(JobType::Batch)) {
@@ -98,16 +106,30 @@ impl Facts {
     }
 
     pub fn note_checkpoint_config(&mut self, config: CheckpointConfig) {
-        self.checkpointing = if config.is_on() { Checkpointing::On(config) } else { Checkpointing::Off };
+        self.checkpointing = if config.is_on() {
+            Checkpointing::On(config)
+        } else {
+            Checkpointing::Off
+        };
     }
 
-    pub(super) fn note_checkpoints(&mut self, CheckpointStats { latest, history }: CheckpointStats) {
+    pub(super) fn note_checkpoints(
+        &mut self,
+        CheckpointStats { latest, history }: CheckpointStats,
+    ) {
         // A job that waits for resources reports none at all.
         self.last_checkpoint = latest.completed.or(self.last_checkpoint);
         self.last_savepoint = latest.savepoint.or(self.last_savepoint.take());
-        self.checkpoint_failure = latest.failed.filter(|failure| failure.timestamp > self.last_progress());
-        let ended = history.into_iter().filter(|attempt| attempt.status != AttemptStatus::InProgress);
-        let mut attempts: Vec<_> = ended.take(REMEMBERED).chain(self.attempts.iter().copied()).collect();
+        self.checkpoint_failure = latest
+            .failed
+            .filter(|failure| failure.timestamp > self.last_progress());
+        let ended = history
+            .into_iter()
+            .filter(|attempt| attempt.status != AttemptStatus::InProgress);
+        let mut attempts: Vec<_> = ended
+            .take(REMEMBERED)
+            .chain(self.attempts.iter().copied())
+            .collect();
         attempts.sort_by_key(|attempt| attempt.began);
         attempts.dedup_by_key(|attempt| attempt.began);
         self.attempts = attempts[attempts.len().saturating_sub(REMEMBERED)..].to_vec();
@@ -118,19 +140,35 @@ impl Facts {
         self.failed_checkpoint_reads = self.failed_checkpoint_reads.saturating_add(1);
     }
 
-    pub(super) fn note_exceptions(&mut self, ExceptionHistory { entries, truncated }: ExceptionHistory) {
+    pub(super) fn note_exceptions(
+        &mut self,
+        ExceptionHistory { entries, truncated }: ExceptionHistory,
+    ) {
         /// Tasks that fail this close together have one cause.
         const ONE_INCIDENT: i64 = 2 * SECOND;
-        let known = self.last_exception.as_ref().map(|exception| exception.timestamp);
-        let new: Vec<_> = entries.iter().map(|entry| entry.timestamp).filter(|time| Some(*time) > known).collect();
-        self.has_lost_count |= new.len() == entries.len() && (truncated || new.len() >= EXCEPTIONS_KEPT);
+        let known = self
+            .last_exception
+            .as_ref()
+            .map(|exception| exception.timestamp);
+        let new: Vec<_> = entries
+            .iter()
+            .map(|entry| entry.timestamp)
+            .filter(|time| Some(*time) > known)
+            .collect();
+        self.has_lost_count |=
+            new.len() == entries.len() && (truncated || new.len() >= EXCEPTIONS_KEPT);
         self.failure_count = self.failure_count.saturating_add(new.len() as u32);
         for time in new.into_iter().take(REMEMBERED).rev() {
-            if self.failures.last().is_none_or(|last| time - last >= ONE_INCIDENT) {
+            if self
+                .failures
+                .last()
+                .is_none_or(|last| time - last >= ONE_INCIDENT)
+            {
                 self.failures.push(time);
             }
         }
-        self.failures.drain(..self.failures.len().saturating_sub(REMEMBERED));
+        self.failures
+            .drain(..self.failures.len().saturating_sub(REMEMBERED));
         self.last_exception = entries.into_iter().next().or(self.last_exception.take());
         (self.exceptions_read, self.has_failed_to_read) = (Some(self.now - CACHED), false);
     }
@@ -142,7 +180,11 @@ impl Facts {
     }
 
     pub fn exceptions_wanted(&self) -> usize {
-        if self.wants_one_exception { 1 } else { EXCEPTIONS_KEPT }
+        if self.wants_one_exception {
+            1
+        } else {
+            EXCEPTIONS_KEPT
+        }
     }
 
     pub fn note_restarts(&mut self, restarts: u32) {
@@ -151,18 +193,25 @@ impl Facts {
 
     /// After failures. A failed job's last one was followed by none.
     pub fn restarts(&self) -> Option<u32> {
-        self.exceptions_read.map(|_| self.failure_count.saturating_sub(u32::from(self.state == JobState::Failed)))
+        self.exceptions_read.map(|_| {
+            self.failure_count
+                .saturating_sub(u32::from(self.state == JobState::Failed))
+        })
     }
 
     /// The time of the last good checkpoint, or else of the job's start.
     pub fn last_progress(&self) -> i64 {
-        self.last_checkpoint.map_or(self.started, |checkpoint| checkpoint.timestamp)
+        self.last_checkpoint
+            .map_or(self.started, |checkpoint| checkpoint.timestamp)
     }
 
     /// `None` unless the job should be making checkpoints.
     pub fn checkpoint_age(&self) -> Option<i64> {
-        let is_expected = self.state.is_live() && matches!(self.checkpointing, Checkpointing::On(_));
-        self.checkpoints_read.filter(|_| is_expected).map(|_| (self.now - self.last_progress()).max(0))
+        let is_expected =
+            self.state.is_live() && matches!(self.checkpointing, Checkpointing::On(_));
+        self.checkpoints_read
+            .filter(|_| is_expected)
+            .map(|_| (self.now - self.last_progress()).max(0))
     }
 
     /// Whether the job's state has changed since its exceptions were read.
@@ -171,9 +220,18 @@ impl Facts {
     }
 
     pub(super) fn size(&self) -> usize {
-        let exception = self.last_exception.as_ref().map_or(0, |last| last.stacktrace.len() + last.task.len());
-        let savepoint = self.last_savepoint.as_ref().map_or(0, |last| last.path.len());
-        let failure = self.checkpoint_failure.as_ref().map_or(0, |last| last.message.len());
+        let exception = self
+            .last_exception
+            .as_ref()
+            .map_or(0, |last| last.stacktrace.len() + last.task.len());
+        let savepoint = self
+            .last_savepoint
+            .as_ref()
+            .map_or(0, |last| last.path.len());
+        let failure = self
+            .checkpoint_failure
+            .as_ref()
+            .map_or(0, |last| last.message.len());
         size_of::<Self>()
             + size_of_val(&*self.attempts)
             + 8 * self.failures.capacity()

@@ -12,7 +12,19 @@ pub(super) const SECOND: i64 = 1000;
 pub(super) const MINUTE: i64 = 60 * SECOND;
 
 /// The one that best explains the others comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum JobProblem {
@@ -43,12 +55,18 @@ impl JobProblems {
     }
 
     pub fn iter(self) -> impl Iterator<Item = JobProblem> {
-        JobProblem::VARIANTS.iter().copied().filter(move |problem| self.has(*problem))
+        JobProblem::VARIANTS
+            .iter()
+            .copied()
+            .filter(move |problem| self.has(*problem))
     }
 }
 
 pub fn unix_millis() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as i64
 }
 
 pub(super) fn has_failed_recently(job: &Job) -> bool {

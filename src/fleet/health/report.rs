@@ -29,25 +29,39 @@ pub struct Report {
 }
 
 impl Report {
-    pub const ARCHIVED: Self = Self { verdict: Verdict::Ok, problems: JobProblems::NONE, facts: None };
+    pub const ARCHIVED: Self = Self {
+        verdict: Verdict::Ok,
+        problems: JobProblems::NONE,
+        facts: None,
+    };
 
     /// `silence` is for how long the cluster has not responded, if it does not.
     pub fn of(job: &Job, facts: Option<Arc<Facts>>, silence: Option<Duration>) -> Self {
-        let mut problems = facts.as_ref().map(|facts| facts.problems).unwrap_or_default();
-        if job.state.is_live() && silence.is_some_and(|silence| silence > PROBLEMS_OUTLAST_SILENCE) {
+        let mut problems = facts
+            .as_ref()
+            .map(|facts| facts.problems)
+            .unwrap_or_default();
+        if job.state.is_live() && silence.is_some_and(|silence| silence > PROBLEMS_OUTLAST_SILENCE)
+        {
             problems = JobProblems::NONE;
         }
         let is_named = facts.is_none() || problems.has(JobProblem::Failed);
         problems.set(JobProblem::Failed, is_named && has_failed_recently(job));
         let is_known = !job.state.is_live()
             || silence.is_none()
-                && facts.as_ref().is_some_and(|facts| facts.is_known_at_site.unwrap_or_else(|| facts.is_known()));
+                && facts.as_ref().is_some_and(|facts| {
+                    facts.is_known_at_site.unwrap_or_else(|| facts.is_known())
+                });
         let verdict = match problems.iter().next() {
             Some(_) => Verdict::Sick,
             None if is_known => Verdict::Ok,
             None => Verdict::Unknown,
         };
-        Self { verdict, problems, facts }
+        Self {
+            verdict,
+            problems,
+            facts,
+        }
     }
 
     pub fn problems(&self) -> impl Iterator<Item = JobProblem> + use<> {

@@ -39,8 +39,12 @@ impl Facts {
     pub fn judge_checkpoints(&mut self, stats: CheckpointStats) {
         let before = self.last_checkpoint;
         self.note_checkpoints(stats);
-        let goes_on = self.problems.has(JobProblem::CheckpointsStalled) && self.last_checkpoint == before;
-        self.problems.set(JobProblem::CheckpointsStalled, goes_on || self.state.is_live() && self.has_stalled());
+        let goes_on =
+            self.problems.has(JobProblem::CheckpointsStalled) && self.last_checkpoint == before;
+        self.problems.set(
+            JobProblem::CheckpointsStalled,
+            goes_on || self.state.is_live() && self.has_stalled(),
+        );
         self.hasten_if_suspect();
     }
 
@@ -55,13 +59,18 @@ impl Facts {
         }
         // Flink lists a failure only once the job has started again.
         let may_go_on = self.running_since.is_none() || self.may_have_new_exceptions();
-        let is_looping = self.now < until || self.problems.has(JobProblem::RestartLoop) && may_go_on;
-        self.problems.set(JobProblem::RestartLoop, is_looping && self.state.is_live());
+        let is_looping =
+            self.now < until || self.problems.has(JobProblem::RestartLoop) && may_go_on;
+        self.problems
+            .set(JobProblem::RestartLoop, is_looping && self.state.is_live());
     }
 
     fn judge_tasks(&mut self) {
         let was_named = self.problems.has(JobProblem::TasksNotRunning);
-        if self.running_since.is_some_and(|since| !was_named || self.now - since >= STEADY) {
+        if self
+            .running_since
+            .is_some_and(|since| !was_named || self.now - since >= STEADY)
+        {
             self.not_running_since = None;
         }
         let waits_for_slots = match self.state {
@@ -74,18 +83,29 @@ impl Facts {
         }
         // Time spent restoring state was no wait for slots.
         let waits_for_slots = waits_for_slots && self.now - self.last_starting >= WAIT_FOR_SLOTS;
-        let has_waited = |limit| self.not_running_since.is_some_and(|since| was_named || self.now - since >= limit);
+        let has_waited = |limit| {
+            self.not_running_since
+                .is_some_and(|since| was_named || self.now - since >= limit)
+        };
         let is_named = match self.checkpointing {
             // Its stages run one after another.
             Checkpointing::Batch => false,
-            Checkpointing::Unknown => self.state == JobState::Initializing && has_waited(WAIT_FOR_START),
-            _ => has_waited(if waits_for_slots { WAIT_FOR_SLOTS } else { WAIT_FOR_START }),
+            Checkpointing::Unknown => {
+                self.state == JobState::Initializing && has_waited(WAIT_FOR_START)
+            }
+            _ => has_waited(if waits_for_slots {
+                WAIT_FOR_SLOTS
+            } else {
+                WAIT_FOR_START
+            }),
         };
         self.problems.set(JobProblem::TasksNotRunning, is_named);
     }
 
     fn has_stalled(&self) -> bool {
-        let Checkpointing::On(config) = self.checkpointing else { return false };
+        let Checkpointing::On(config) = self.checkpointing else {
+            return false;
+        };
         if self.tasks.finished > 0 && !config.checkpoints_after_tasks_finish {
             return false;
         }
@@ -95,15 +115,25 @@ impl Facts {
         // Time spent starting or rescaling does not count.
         let expected_since = self.running_since.map(|since| since.max(progress));
         let failed = self.attempts.iter().filter(|attempt| {
-            attempt.status == AttemptStatus::Failed && !attempt.is_savepoint && attempt.began > progress
+            attempt.status == AttemptStatus::Failed
+                && !attempt.is_savepoint
+                && attempt.began > progress
         });
-        let failing_since = failed.clone().map(|attempt| attempt.began).chain(expected_since).min();
+        let failing_since = failed
+            .clone()
+            .map(|attempt| attempt.began)
+            .chain(expected_since)
+            .min();
         // By default a timeout restarts the job, which must not start the wait anew.
-        let has_timed_out = self.checkpoint_failure.as_ref().is_some_and(|failure| failure.message.contains("expired"));
+        let has_timed_out = self
+            .checkpoint_failure
+            .as_ref()
+            .is_some_and(|failure| failure.message.contains("expired"));
 
         expected_since.is_some_and(|since| is_older(since, overdue))
             || has_timed_out && is_older(progress, overdue)
-            || failed.count() >= 3 && failing_since.is_some_and(|since| is_older(since, 2 * config.period()))
+            || failed.count() >= 3
+                && failing_since.is_some_and(|since| is_older(since, 2 * config.period()))
     }
 
     /// Whether enough has been read, and lately enough, to say that a job with no problem is well.
@@ -112,11 +142,17 @@ impl Facts {
         let has_checkpoints = match self.checkpointing {
             Checkpointing::Unknown => false,
             Checkpointing::Batch | Checkpointing::Off => true,
-            Checkpointing::On(_) => is_recent(self.checkpoints_read) && self.failed_checkpoint_reads < 2,
+            Checkpointing::On(_) => {
+                is_recent(self.checkpoints_read) && self.failed_checkpoint_reads < 2
+            }
         };
         // A change of state is followed up within half a minute.
         let has_exceptions = !self.may_have_new_exceptions()
-            || self.exceptions_read.is_some() && self.now - self.modified < 2 * MINUTE && !self.has_failed_to_read;
-        has_checkpoints && has_exceptions && !matches!(self.state, JobState::Reconciling | JobState::Suspended)
+            || self.exceptions_read.is_some()
+                && self.now - self.modified < 2 * MINUTE
+                && !self.has_failed_to_read;
+        has_checkpoints
+            && has_exceptions
+            && !matches!(self.state, JobState::Reconciling | JobState::Suspended)
     }
 }

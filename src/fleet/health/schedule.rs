@@ -19,9 +19,20 @@ pub enum Check {
 
 impl Facts {
     /// With the time since which each has been due; `None` is a first one.
-    pub(super) fn due_checks(&self, now: Instant) -> impl Iterator<Item = (Option<Instant>, Check)> {
-        let all = [Check::CheckpointConfig, Check::Checkpoints, Check::Exceptions, Check::Restarts].into_iter();
-        let wanted = all.filter(|check| self.wants(*check)).map(|check| (self.due[check as usize], check));
+    pub(super) fn due_checks(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (Option<Instant>, Check)> {
+        let all = [
+            Check::CheckpointConfig,
+            Check::Checkpoints,
+            Check::Exceptions,
+            Check::Restarts,
+        ]
+        .into_iter();
+        let wanted = all
+            .filter(|check| self.wants(*check))
+            .map(|check| (self.due[check as usize], check));
         wanted.filter(move |(due, _)| *due <= Some(now))
     }
 
@@ -32,7 +43,9 @@ impl Facts {
             (Check::CheckpointConfig, Checkpointing::Unknown) => is_live,
             (Check::CheckpointConfig, _) | (Check::Checkpoints, Checkpointing::Batch) => false,
             // Once more after its end, for the savepoint that it was stopped with.
-            (Check::Checkpoints, _) if !is_live => self.checkpoints_read < Some(self.modified + CACHED),
+            (Check::Checkpoints, _) if !is_live => {
+                self.checkpoints_read < Some(self.modified + CACHED)
+            }
             (Check::Checkpoints, checkpointing) => !matches!(checkpointing, Checkpointing::Unknown),
             (Check::Exceptions, _) => self.may_have_new_exceptions(),
             (Check::Restarts, _) => self.has_lost_count && is_live,

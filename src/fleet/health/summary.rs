@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{Checkpointing, Facts, REMEMBERED};
 use super::problem::{JobProblem, JobProblems};
-use crate::flink::job_details::{Attempt, Checkpoint, CheckpointFailure, Exception, Savepoint, bounded, millis};
+use crate::flink::job_details::{
+    Attempt, Checkpoint, CheckpointFailure, Exception, Savepoint, bounded, millis,
+};
 use crate::flink::wire::{Job, JobState, lenient};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -58,18 +60,32 @@ impl Summary {
             stacktrace: last.message().into(),
             task: "".into(),
         };
-        let not_running_since = facts.not_running_since.filter(|_| facts.problems.has(JobProblem::TasksNotRunning));
-        let has_trouble =
-            not_running_since.is_some() || facts.checkpoint_failure.is_some() || facts.last_exception.is_some();
+        let not_running_since = facts
+            .not_running_since
+            .filter(|_| facts.problems.has(JobProblem::TasksNotRunning));
+        let has_trouble = not_running_since.is_some()
+            || facts.checkpoint_failure.is_some()
+            || facts.last_exception.is_some();
         let trouble = || Trouble {
             not_running_since,
             checkpoint_failure: facts.checkpoint_failure.clone(),
-            last_exception: facts
-                .last_exception
-                .as_ref()
-                .map(|last| if with_details { last.clone() } else { brief(last) }),
-            attempts: if with_details { facts.attempts.clone() } else { Vec::new() },
-            failures: if with_details { facts.failures.clone() } else { Vec::new() },
+            last_exception: facts.last_exception.as_ref().map(|last| {
+                if with_details {
+                    last.clone()
+                } else {
+                    brief(last)
+                }
+            }),
+            attempts: if with_details {
+                facts.attempts.clone()
+            } else {
+                Vec::new()
+            },
+            failures: if with_details {
+                facts.failures.clone()
+            } else {
+                Vec::new()
+            },
         };
         Self {
             now: facts.now,
@@ -91,7 +107,10 @@ impl Summary {
 
     pub fn to_facts(&self, job: &Job) -> Arc<Facts> {
         let mut problems = JobProblems::NONE;
-        self.problems.iter().flatten().for_each(|problem| problems.set(*problem, true));
+        self.problems
+            .iter()
+            .flatten()
+            .for_each(|problem| problems.set(*problem, true));
         let mut facts = Facts {
             problems,
             is_known_at_site: Some(self.known && self.problems.is_some()),
@@ -107,16 +126,27 @@ impl Summary {
             checkpoints_read: self.checkpoints_read.map(millis),
             last_checkpoint: self.last_checkpoint,
             last_savepoint: self.last_savepoint.clone(),
-            failure_count: self.restarts.unwrap_or(0).saturating_add(u32::from(job.state == JobState::Failed)),
+            failure_count: self
+                .restarts
+                .unwrap_or(0)
+                .saturating_add(u32::from(job.state == JobState::Failed)),
             exceptions_read: self.restarts.map(|_| self.now),
             ..Facts::default()
         };
         if let Some(trouble) = &self.trouble {
             facts.not_running_since = trouble.not_running_since.map(millis);
-            facts.checkpoint_failure.clone_from(&trouble.checkpoint_failure);
+            facts
+                .checkpoint_failure
+                .clone_from(&trouble.checkpoint_failure);
             facts.last_exception.clone_from(&trouble.last_exception);
             facts.attempts = trouble.attempts.iter().take(REMEMBERED).copied().collect();
-            facts.failures = trouble.failures.iter().take(REMEMBERED).copied().map(millis).collect();
+            facts.failures = trouble
+                .failures
+                .iter()
+                .take(REMEMBERED)
+                .copied()
+                .map(millis)
+                .collect();
         }
         facts.into()
     }
@@ -124,8 +154,14 @@ impl Summary {
     /// The memory that it points to.
     pub fn extra_size(&self) -> usize {
         let trouble = self.trouble.as_deref().map_or(0, |trouble| {
-            let exception = trouble.last_exception.as_ref().map_or(0, |last| last.stacktrace.len() + last.task.len());
-            let failure = trouble.checkpoint_failure.as_ref().map_or(0, |last| last.message.len());
+            let exception = trouble
+                .last_exception
+                .as_ref()
+                .map_or(0, |last| last.stacktrace.len() + last.task.len());
+            let failure = trouble
+                .checkpoint_failure
+                .as_ref()
+                .map_or(0, |last| last.message.len());
             size_of::<Trouble>()
                 + exception
                 + failure
@@ -133,7 +169,10 @@ impl Summary {
                 + size_of_val(&*trouble.failures)
         });
         trouble
-            + self.last_savepoint.as_ref().map_or(0, |last| last.path.len())
+            + self
+                .last_savepoint
+                .as_ref()
+                .map_or(0, |last| last.path.len())
             + self.problems.as_ref().map_or(0, |all| all.len())
     }
 }

@@ -43,7 +43,9 @@ fn at(time: i64) -> i64 {
 impl Life {
     fn job(&self, now: i64) -> Job {
         let (state, task) = (self.phase)(now);
-        let changed = |time: &i64| self.failures.contains(time) || (self.phase)(*time).0 != (self.phase)(time - 1).0;
+        let changed = |time: &i64| {
+            self.failures.contains(time) || (self.phase)(*time).0 != (self.phase)(time - 1).0
+        };
         parse(json!({
             "jid": "0".repeat(32), "state": state, "start-time": at(0), "duration": now * 1000,
             "last-modification": at((1..=now).rev().find(changed).unwrap_or(0)), "tasks": {"total": 1, task: 1},
@@ -51,9 +53,15 @@ impl Life {
     }
 
     fn checkpoints(&self, now: i64) -> Value {
-        let times = (1..=now).rev().filter(|time| time % self.interval.unwrap() == 0);
+        let times = (1..=now)
+            .rev()
+            .filter(|time| time % self.interval.unwrap() == 0);
         let made = times.filter_map(|time| Some((at(time), (self.checkpoint)(time)?)));
-        let latest = |good: bool| made.clone().find(|(_, is_good)| *is_good == good).map(|(time, _)| time);
+        let latest = |good: bool| {
+            made.clone()
+                .find(|(_, is_good)| *is_good == good)
+                .map(|(time, _)| time)
+        };
         let attempt = |(time, is_good): (i64, bool)| json!({"trigger_timestamp": time, "end_to_end_duration": 1, "status": if is_good { "COMPLETED" } else { "FAILED" }});
         json!({"history": made.clone().take(10).map(attempt).collect::<Value>(), "latest": {
             "completed": latest(true).map(|time| json!({"id": time, "latest_ack_timestamp": time})),
@@ -63,7 +71,8 @@ impl Life {
 
     /// Watches it from `from` to `to`. Gives each change of its problems with the time, and the number of requests.
     async fn watch(&self, from: i64, to: i64) -> (Vec<(i64, Vec<JobProblem>)>, usize) {
-        let (tracker, mut changes, mut requests) = (Tracker::default(), vec![(0, Vec::<JobProblem>::new())], 0);
+        let (tracker, mut changes, mut requests) =
+            (Tracker::default(), vec![(0, Vec::<JobProblem>::new())], 0);
         for now in (from..to).step_by(10) {
             let job = self.job(now);
             tracker.follow(std::slice::from_ref(&job));
@@ -96,54 +105,125 @@ impl Life {
     /// It is named once and cleared once, each within its times.
     async fn assert_sick(&self, problem: JobProblem, named: [i64; 2], cleared: [i64; 2]) {
         let (changes, _) = self.watch(5, cleared[1] + 600).await;
-        let [(first, problems), (last, none)] = &changes[..] else { panic!("{changes:?}") };
+        let [(first, problems), (last, none)] = &changes[..] else {
+            panic!("{changes:?}")
+        };
         assert!(*problems == [problem] && none.is_empty(), "{changes:?}");
-        assert!((named[0]..=named[1]).contains(first) && (cleared[0]..=cleared[1]).contains(last), "{changes:?}");
+        assert!(
+            (named[0]..=named[1]).contains(first) && (cleared[0]..=cleared[1]).contains(last),
+            "{changes:?}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_loop_stays_named_whatever_its_pace() {
-    let every = |gap: i64, until: i64| Life { failures: (gap..=until).step_by(gap as usize).collect(), ..HEALTHY };
-    every(5, 900).assert_sick(RestartLoop, [15, 60], [960, 1000]).await;
-    every(400, 4000).assert_sick(RestartLoop, [1200, 1240], [4900, 4940]).await;
+    let every = |gap: i64, until: i64| Life {
+        failures: (gap..=until).step_by(gap as usize).collect(),
+        ..HEALTHY
+    };
+    every(5, 900)
+        .assert_sick(RestartLoop, [15, 60], [960, 1000])
+        .await;
+    every(400, 4000)
+        .assert_sick(RestartLoop, [1200, 1240], [4900, 4940])
+        .await;
     // Flink's default pauses, which grow by half up to a minute.
-    let failures = vec![5, 11, 18, 25, 34, 44, 57, 73, 95, 126, 169, 232, 297, 368, 428];
-    Life { failures, ..HEALTHY }.assert_sick(RestartLoop, [18, 60], [600, 750]).await;
+    let failures = vec![
+        5, 11, 18, 25, 34, 44, 57, 73, 95, 126, 169, 232, 297, 368, 428,
+    ];
+    Life {
+        failures,
+        ..HEALTHY
+    }
+    .assert_sick(RestartLoop, [18, 60], [600, 750])
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_gateway_that_starts_later_agrees_at_once() {
-    let crashing = Life { failures: (5..2000).step_by(5).collect(), ..HEALTHY };
-    let stalled = Life { checkpoint: |_| Some(false), ..HEALTHY };
-    assert_eq!(crashing.watch(1000, 1010).await.0, [(1000, vec![RestartLoop])]);
-    assert_eq!(stalled.watch(1000, 1010).await.0, [(1000, vec![CheckpointsStalled])]);
+    let crashing = Life {
+        failures: (5..2000).step_by(5).collect(),
+        ..HEALTHY
+    };
+    let stalled = Life {
+        checkpoint: |_| Some(false),
+        ..HEALTHY
+    };
+    assert_eq!(
+        crashing.watch(1000, 1010).await.0,
+        [(1000, vec![RestartLoop])]
+    );
+    assert_eq!(
+        stalled.watch(1000, 1010).await.0,
+        [(1000, vec![CheckpointsStalled])]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn checkpoints_that_fail_or_never_end_are_named_until_one_completes() {
-    let failing = Life { checkpoint: |time| Some(!(300..900).contains(&time)), ..HEALTHY };
-    failing.assert_sick(CheckpointsStalled, [330, 420], [900, 940]).await;
-    let hanging = Life { checkpoint: |time| (time >= 1500).then_some(true), ..HEALTHY };
-    hanging.assert_sick(CheckpointsStalled, [620, 690], [1500, 1540]).await;
+    let failing = Life {
+        checkpoint: |time| Some(!(300..900).contains(&time)),
+        ..HEALTHY
+    };
+    failing
+        .assert_sick(CheckpointsStalled, [330, 420], [900, 940])
+        .await;
+    let hanging = Life {
+        checkpoint: |time| (time >= 1500).then_some(true),
+        ..HEALTHY
+    };
+    hanging
+        .assert_sick(CheckpointsStalled, [620, 690], [1500, 1540])
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn tasks_that_get_no_slots_are_named_until_they_run_steadily() {
-    let phase = |time: i64| ("RUNNING", if time < 400 || (420..500).contains(&time) { "scheduled" } else { "running" });
-    let life = Life { phase, checkpoint: |time| (time > 500).then_some(true), ..HEALTHY };
-    life.assert_sick(TasksNotRunning, [90, 100], [530, 545]).await;
+    let phase = |time: i64| {
+        (
+            "RUNNING",
+            if time < 400 || (420..500).contains(&time) {
+                "scheduled"
+            } else {
+                "running"
+            },
+        )
+    };
+    let life = Life {
+        phase,
+        checkpoint: |time| (time > 500).then_some(true),
+        ..HEALTHY
+    };
+    life.assert_sick(TasksNotRunning, [90, 100], [530, 545])
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn ordinary_lives_raise_nothing_and_cost_about_one_request_a_minute() {
     let lives = [
         HEALTHY,
-        Life { interval: Some(i64::MAX), ..HEALTHY },
-        Life { interval: Some(1200), ..HEALTHY },
-        Life { interval: None, phase: |_| ("RUNNING", "created"), ..HEALTHY },
-        Life { failures: vec![100, 101, 101, 1500, 1600], ..HEALTHY },
-        Life { checkpoint: |time| Some(time % 30 == 0), ..HEALTHY },
+        Life {
+            interval: Some(i64::MAX),
+            ..HEALTHY
+        },
+        Life {
+            interval: Some(1200),
+            ..HEALTHY
+        },
+        Life {
+            interval: None,
+            phase: |_| ("RUNNING", "created"),
+            ..HEALTHY
+        },
+        Life {
+            failures: vec![100, 101, 101, 1500, 1600],
+            ..HEALTHY
+        },
+        Life {
+            checkpoint: |time| Some(time % 30 == 0),
+            ..HEALTHY
+        },
         // It waits a minute for its TaskManager, and restores its state for ten.
         Life {
             phase: |time| {
@@ -174,7 +254,13 @@ async fn ordinary_lives_raise_nothing_and_cost_about_one_request_a_minute() {
         },
         // It is rescaled every five minutes.
         Life {
-            phase: |time| if time % 300 > 260 { ("RESTARTING", "created") } else { ("RUNNING", "running") },
+            phase: |time| {
+                if time % 300 > 260 {
+                    ("RESTARTING", "created")
+                } else {
+                    ("RUNNING", "running")
+                }
+            },
             checkpoint: |time| (time % 300 <= 260).then_some(time % 300 != 260),
             ..HEALTHY
         },
@@ -196,10 +282,21 @@ fn a_failure_stays_dealt_with_when_the_rerun_has_finished() {
             json!({"jid": id.repeat(32), "name": "nightly", "state": state, "start-time": start, "end-time": start + 10}),
         )
     };
-    let (tracker, jobs) = (Tracker::default(), [run("1", "FAILED", now - 100), run("2", "FINISHED", now - 50)]);
+    let (tracker, jobs) = (
+        Tracker::default(),
+        [
+            run("1", "FAILED", now - 100),
+            run("2", "FINISHED", now - 50),
+        ],
+    );
     for (listed, expected) in [(1, vec![Failed]), (2, vec![])] {
         tracker.follow(&jobs[..listed]);
-        assert_eq!(Report::of(&jobs[0], tracker.facts(&jobs[0]), None).problems().collect::<Vec<_>>(), expected);
+        assert_eq!(
+            Report::of(&jobs[0], tracker.facts(&jobs[0]), None)
+                .problems()
+                .collect::<Vec<_>>(),
+            expected
+        );
     }
 }
 
@@ -209,7 +306,9 @@ fn empty_statistics_forget_no_checkpoint_and_unreadable_ones_make_a_job_unknown(
     facts.judge_poll(&HEALTHY.job(100));
     facts.note_checkpoint_config(parse(json!({"interval": 10_000, "timeout": 600_000})));
     facts.judge_exceptions(parse(json!({"entries": []})));
-    [100, 0].into_iter().for_each(|time| facts.judge_checkpoints(parse(HEALTHY.checkpoints(time))));
+    [100, 0]
+        .into_iter()
+        .for_each(|time| facts.judge_checkpoints(parse(HEALTHY.checkpoints(time))));
     assert_eq!((facts.last_progress(), facts.is_known()), (at(100), true));
     (0..2).for_each(|_| facts.note_unreadable_checkpoints());
     assert!(!facts.is_known());
@@ -218,18 +317,34 @@ fn empty_statistics_forget_no_checkpoint_and_unreadable_ones_make_a_job_unknown(
 #[test]
 fn a_long_trace_keeps_its_root_cause() {
     let frames = "\n\tat some.Class.method(Class.java:1)".repeat(100);
-    let stacktrace = format!("JobException: Recovery is suppressed{frames}\nCaused by: no currency{frames}");
-    let exception: crate::flink::job_details::Exception = parse(json!({"timestamp": 1, "stacktrace": stacktrace}));
-    assert_eq!((&*exception.message(), exception.stacktrace.chars().count() <= 3000), ("no currency", true));
+    let stacktrace =
+        format!("JobException: Recovery is suppressed{frames}\nCaused by: no currency{frames}");
+    let exception: crate::flink::job_details::Exception =
+        parse(json!({"timestamp": 1, "stacktrace": stacktrace}));
+    assert_eq!(
+        (
+            &*exception.message(),
+            exception.stacktrace.chars().count() <= 3000
+        ),
+        ("no currency", true)
+    );
 }
 
 #[test]
 fn a_read_that_flinks_cache_may_have_served_is_not_an_ended_jobs_last() {
     let wants_a_read = |read_after: i64| {
         let mut facts = super::facts::Facts::default();
-        facts.judge_poll(&Life { phase: |_| ("FINISHED", "finished"), ..HEALTHY }.job(100));
+        facts.judge_poll(
+            &Life {
+                phase: |_| ("FINISHED", "finished"),
+                ..HEALTHY
+            }
+            .job(100),
+        );
         facts.checkpoints_read = Some(at(read_after));
-        facts.due_checks(tokio::time::Instant::now()).any(|(_, check)| check == Check::Checkpoints)
+        facts
+            .due_checks(tokio::time::Instant::now())
+            .any(|(_, check)| check == Check::Checkpoints)
     };
     assert_eq!([1, 4].map(wants_a_read), [true, false]);
 }

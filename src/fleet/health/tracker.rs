@@ -37,19 +37,26 @@ impl Tracker {
             let latest = started.entry(&job.name).or_insert(job.start_time);
             *latest = job.start_time.max(*latest);
         }
-        let (live, ended) =
-            (jobs.iter().filter(|job| job.state.is_live()), jobs.iter().filter(|job| !job.state.is_live()));
+        let (live, ended) = (
+            jobs.iter().filter(|job| job.state.is_live()),
+            jobs.iter().filter(|job| !job.state.is_live()),
+        );
         for job in live.chain(ended) {
             let (known, has_failed) = (before.remove(&Run::of(job)), has_failed_recently(job));
-            let Some(mut facts) = known.or_else(|| (job.state.is_live() || has_failed).then(Arc::default)) else {
+            let Some(mut facts) =
+                known.or_else(|| (job.state.is_live() || has_failed).then(Arc::default))
+            else {
                 continue;
             };
             let judged = Arc::make_mut(&mut facts);
             judged.judge_poll(job);
             // A failure is dealt with once a job of that name has been started after it.
-            let is_replaced =
-                started.get(&job.name).is_some_and(|start| *start >= job.end_time && *start > job.start_time);
-            judged.problems.set(JobProblem::Failed, has_failed && !is_replaced);
+            let is_replaced = started
+                .get(&job.name)
+                .is_some_and(|start| *start >= job.end_time && *start > job.start_time);
+            judged
+                .problems
+                .set(JobProblem::Failed, has_failed && !is_replaced);
             runs.insert(Run::of(job), facts);
             if runs.len() == MOST_JOBS {
                 break;
@@ -64,17 +71,28 @@ impl Tracker {
     /// The check that has been due for longest, which then is not due again for a while.
     pub fn take_due(&self) -> Option<(Run, Check)> {
         let (mut runs, now) = (self.0.lock(), Instant::now());
-        let due = runs.iter().flat_map(|(run, facts)| facts.due_checks(now).map(|(since, check)| (since, *run, check)));
+        let due = runs.iter().flat_map(|(run, facts)| {
+            facts
+                .due_checks(now)
+                .map(|(since, check)| (since, *run, check))
+        });
         let (_, run, check) = due.min()?;
         Arc::make_mut(runs.get_mut(&run)?).postpone(check, now);
         Some((run, check))
     }
 
     pub fn update<T>(&self, run: Run, change: impl FnOnce(&mut Facts) -> T) -> Option<T> {
-        self.0.lock().get_mut(&run).map(|facts| change(Arc::make_mut(facts)))
+        self.0
+            .lock()
+            .get_mut(&run)
+            .map(|facts| change(Arc::make_mut(facts)))
     }
 
     pub fn size(&self) -> usize {
-        self.0.lock().values().map(|facts| 2 * size_of::<(Run, Arc<Facts>)>() + facts.size()).sum()
+        self.0
+            .lock()
+            .values()
+            .map(|facts| 2 * size_of::<(Run, Arc<Facts>)>() + facts.size())
+            .sum()
     }
 }

@@ -45,19 +45,36 @@ pub(super) async fn read(
         return Err(explain(&response));
     }
     let is_compressed = response.headers().contains_key(CONTENT_ENCODING);
-    let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(io::Error::other));
-    let bytes: Pin<Box<dyn AsyncRead + Send>> =
-        if is_compressed { Box::pin(GzipDecoder::new(bytes)) } else { Box::pin(bytes) };
-    let mut lines =
-        FramedRead::with_capacity(bytes, LinesCodec::new_with_max_length(LONGEST_LINE), 64 * 1024).take(MOST_LINES);
+    let bytes = StreamReader::new(
+        response
+            .into_body()
+            .into_data_stream()
+            .map_err(io::Error::other),
+    );
+    let bytes: Pin<Box<dyn AsyncRead + Send>> = if is_compressed {
+        Box::pin(GzipDecoder::new(bytes))
+    } else {
+        Box::pin(bytes)
+    };
+    let mut lines = FramedRead::with_capacity(
+        bytes,
+        LinesCodec::new_with_max_length(LONGEST_LINE),
+        64 * 1024,
+    )
+    .take(MOST_LINES);
     let (mut current, mut charge) = (None::<Gathered>, payer.no_charge(Resource::Memory));
     let (mut is_incomplete, mut is_whole) = (false, false);
     while let Some(text) = lines.next().await {
         consume_budget().await;
         let text = text.map_err(|_| CUT_OFF)?;
-        charge.grow(text.len()).map_err(|_| "this gateway has no memory to spare for its jobs; raise memory_limit")?;
+        charge
+            .grow(text.len())
+            .map_err(|_| "this gateway has no memory to spare for its jobs; raise memory_limit")?;
         let next = match (serde_json::from_str(&text), &mut current) {
-            (Ok(Line::Cluster(line)), _) => Some(Gathered { line, ..Gathered::default() }),
+            (Ok(Line::Cluster(line)), _) => Some(Gathered {
+                line,
+                ..Gathered::default()
+            }),
             (Ok(Line::End { incomplete }), _) => {
                 (is_incomplete, is_whole) = (is_incomplete || incomplete, true);
                 None
@@ -78,11 +95,20 @@ pub(super) async fn read(
             charge = payer.no_charge(Resource::Memory);
         }
     }
-    if is_whole { Ok(is_incomplete) } else { Err(CUT_OFF) }
+    if is_whole {
+        Ok(is_incomplete)
+    } else {
+        Err(CUT_OFF)
+    }
 }
 
 fn explain(response: &Response) -> &'static str {
-    match response.headers().get(REASON).and_then(|reason| reason.to_str().ok()).unwrap_or_default() {
+    match response
+        .headers()
+        .get(REASON)
+        .and_then(|reason| reason.to_str().ok())
+        .unwrap_or_default()
+    {
         "loop" => "its url leads back to this gateway, which would be a loop; remove the site",
         "forbidden" => "it gives this gateway's token no role; add a grant for it there",
         "unknown-host" => "it does not know the host in its url; add that to its allowed_hosts",
@@ -115,10 +141,25 @@ impl Gathered {
     }
 
     fn size(&self) -> usize {
-        let names: usize = self.jobs.iter().map(|job| job.name.len().next_multiple_of(16)).sum();
-        let health: usize = self.summaries.iter().flatten().map(Summary::extra_size).sum();
-        let resources: usize = self.resources.iter().map(|one| 160 + one.name.len() + one.error.len()).sum();
-        let lists = size_of_val(&*self.jobs) + size_of_val(&*self.summaries) + size_of_val(&*self.applications);
+        let names: usize = self
+            .jobs
+            .iter()
+            .map(|job| job.name.len().next_multiple_of(16))
+            .sum();
+        let health: usize = self
+            .summaries
+            .iter()
+            .flatten()
+            .map(Summary::extra_size)
+            .sum();
+        let resources: usize = self
+            .resources
+            .iter()
+            .map(|one| 160 + one.name.len() + one.error.len())
+            .sum();
+        let lists = size_of_val(&*self.jobs)
+            + size_of_val(&*self.summaries)
+            + size_of_val(&*self.applications);
         let index = Index::MEMORY_PER_ENTRY * (self.jobs.len() + self.applications.len());
         MEMORY_PER_CLUSTER + names + health + resources + lists + index
     }
@@ -136,13 +177,20 @@ impl Gathered {
             keeps_job_running: line.keeps_job_running,
             is_retired: false,
         };
-        let resources: Vec<_> = self.resources.into_iter().map(resource).map(Arc::new).collect();
+        let resources: Vec<_> = self
+            .resources
+            .into_iter()
+            .map(resource)
+            .map(Arc::new)
+            .collect();
         Status {
             jobs: self.jobs.into(),
             summaries: self.summaries.into(),
             applications: self.applications.into(),
             managed: (!resources.is_empty()).then(|| Managed(resources).into()),
-            error: Some(line.error).filter(|error| !error.is_empty()).map(Arc::from),
+            error: Some(line.error)
+                .filter(|error| !error.is_empty())
+                .map(Arc::from),
             began: line.polled_ms.and_then(before_asking),
             responded: line.age_ms.and_then(before_asking),
             overview: line.overview,

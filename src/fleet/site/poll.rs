@@ -75,7 +75,8 @@ impl Site {
             task: OnceLock::new(),
         });
         let site = this.clone();
-        let task = tokio::spawn(async move { join(site.keep_polling(), site.keep_refreshing()).await });
+        let task =
+            tokio::spawn(async move { join(site.keep_polling(), site.keep_refreshing()).await });
         this.task.get_or_init(|| task.abort_handle());
         this
     }
@@ -111,7 +112,10 @@ impl Site {
     }
 
     pub fn owns(&self, member: &Member) -> bool {
-        member.site.as_ref().is_some_and(|site| Arc::ptr_eq(site, &self.state))
+        member
+            .site
+            .as_ref()
+            .is_some_and(|site| Arc::ptr_eq(site, &self.state))
     }
 
     async fn keep_polling(&self) {
@@ -120,8 +124,12 @@ impl Site {
             let began = Instant::now();
             let error = self.poll(began).await.err();
             match &error {
-                Some(cause) if error != last_error => warn!(site = %self.state.name, error = cause, "a site is away"),
-                None if last_error.is_some() => info!(site = %self.state.name, "a site responds again"),
+                Some(cause) if error != last_error => {
+                    warn!(site = %self.state.name, error = cause, "a site is away")
+                }
+                None if last_error.is_some() => {
+                    info!(site = %self.state.name, "a site responds again")
+                }
                 _ => {}
             }
             *self.state.error.lock() = error.as_deref().map(Arc::from);
@@ -138,7 +146,10 @@ impl Site {
     }
 
     async fn poll(&self, began: Instant) -> Result<(), String> {
-        let query = ExportQuery { applications: self.shared.wants_applications(), ..ExportQuery::default() };
+        let query = ExportQuery {
+            applications: self.shared.wants_applications(),
+            ..ExportQuery::default()
+        };
         let (seen, is_incomplete) = self.fetch(query, Priority::Poll, LISTING_TIMEOUT).await?;
         self.keep_only(|member| seen.contains(&member.name) || member.joined > began);
         self.is_incomplete.store(is_incomplete, Relaxed);
@@ -149,16 +160,36 @@ impl Site {
     async fn keep_refreshing(&self) {
         loop {
             self.state.on_ask.notified().await;
-            let (began, names) = (Instant::now(), std::mem::take(&mut *self.state.asked.lock()));
+            let (began, names) = (
+                Instant::now(),
+                std::mem::take(&mut *self.state.asked.lock()),
+            );
             if names.is_empty() || self.state.error().is_some() {
                 continue;
             }
-            let members: Vec<_> = names.iter().filter_map(|name| self.shared.member(name.as_str())).collect();
-            let is_urgent = members.iter().any(|member| member.demand().urgent > member.demand().begun);
+            let members: Vec<_> = names
+                .iter()
+                .filter_map(|name| self.shared.member(name.as_str()))
+                .collect();
+            let is_urgent = members
+                .iter()
+                .any(|member| member.demand().urgent > member.demand().begun);
             members.iter().for_each(|member| _ = member.begin_poll());
-            let refresh = Some(if is_urgent { Urgency::Now } else { Urgency::Soon });
-            let query = ExportQuery { clusters: self.list_of(names.iter()), refresh, ..ExportQuery::default() };
-            if self.fetch(query, Priority::Poll, SEARCH_TIMEOUT).await.is_err() {
+            let refresh = Some(if is_urgent {
+                Urgency::Now
+            } else {
+                Urgency::Soon
+            });
+            let query = ExportQuery {
+                clusters: self.list_of(names.iter()),
+                refresh,
+                ..ExportQuery::default()
+            };
+            if self
+                .fetch(query, Priority::Poll, SEARCH_TIMEOUT)
+                .await
+                .is_err()
+            {
                 self.poll_now.notify_one();
             }
             sleep(ASKS_APART.saturating_sub(began.elapsed())).await;
@@ -179,10 +210,18 @@ impl Site {
         if self.state.error().is_some() {
             return false;
         }
-        if self.searched.within(subject, Duration::MAX).max(last_whole.filter(|_| is_a_job)) >= Some(since) {
+        if self
+            .searched
+            .within(subject, Duration::MAX)
+            .max(last_whole.filter(|_| is_a_job))
+            >= Some(since)
+        {
             return true;
         }
-        let mut query = ExportQuery { refresh: Some(urgency), ..ExportQuery::default() };
+        let mut query = ExportQuery {
+            refresh: Some(urgency),
+            ..ExportQuery::default()
+        };
         match subject {
             Subject::Job(id) => query.job = Some(id),
             Subject::Application(id) => query.application = Some(id),
@@ -190,7 +229,11 @@ impl Site {
         let is_whole = turn.is_some() && self.searches_waiting.load(Relaxed) > 0;
         if !is_whole {
             // Those that had it must say whether they still do.
-            let holders: Vec<_> = self.shared.holders(subject).filter(|member| self.owns(member)).collect();
+            let holders: Vec<_> = self
+                .shared
+                .holders(subject)
+                .filter(|member| self.owns(member))
+                .collect();
             query.clusters = self.list_of(holders.iter().map(|member| &member.name));
         } else if let Some(last_whole) = last_whole {
             sleep_until(last_whole + REFRESH_GAP).await;
@@ -215,13 +258,20 @@ impl Site {
     /// Until the next poll, the job's health has its stack trace and its history.
     pub async fn fetch_details(&self, cluster: &ClusterName, job: JobId) {
         if self.state.error().is_none() {
-            let query = ExportQuery { clusters: self.list_of([cluster]), details: Some(job), ..ExportQuery::default() };
+            let query = ExportQuery {
+                clusters: self.list_of([cluster]),
+                details: Some(job),
+                ..ExportQuery::default()
+            };
             let _ = self.fetch(query, Priority::Ordinary, REFRESH_GAP).await;
         }
     }
 
     fn list_of<'a>(&self, clusters: impl IntoIterator<Item = &'a ClusterName>) -> Option<String> {
-        let names: Vec<_> = clusters.into_iter().map(|name| self.state.own_name(name)).collect();
+        let names: Vec<_> = clusters
+            .into_iter()
+            .map(|name| self.state.own_name(name))
+            .collect();
         Some(names.join(",")).filter(|list| list.len() + 2 * names.len() <= LONGEST_NAMES)
     }
 
@@ -233,23 +283,37 @@ impl Site {
         limit: Duration,
     ) -> Result<(HashSet<ClusterName>, bool), String> {
         let (link, asked) = (self.link.load_full(), Instant::now());
-        let query = serde_urlencoded::to_string(ExportQuery { url: self.url(), ..query });
-        let request =
-            http::Request::get(format!("/export?{}", query.unwrap_or_default())).header(ACCEPT_ENCODING, "gzip");
-        let request = request.body(Body::default()).map_err(|error| error.to_string())?;
+        let query = serde_urlencoded::to_string(ExportQuery {
+            url: self.url(),
+            ..query
+        });
+        let request = http::Request::get(format!("/export?{}", query.unwrap_or_default()))
+            .header(ACCEPT_ENCODING, "gzip");
+        let request = request
+            .body(Body::default())
+            .map_err(|error| error.to_string())?;
         let fetching = async {
-            let response =
-                self.fetcher.open(priority, &link, request, TIMEOUT).await.map_err(|failure| failure.to_string())?;
-            let (payer, mut seen, mut fits) =
-                (self.fetcher.budget.own_work(Arc::default(), priority), HashSet::new(), true);
+            let response = self
+                .fetcher
+                .open(priority, &link, request, TIMEOUT)
+                .await
+                .map_err(|failure| failure.to_string())?;
+            let (payer, mut seen, mut fits) = (
+                self.fetcher.budget.own_work(Arc::default(), priority),
+                HashSet::new(),
+                true,
+            );
             let take = |name: ClusterName, status| match self.take(&name, status) {
                 true => _ = seen.insert(name),
                 false => fits = false,
             };
-            let is_incomplete = listing::read(response, &self.state.name, asked, &payer, take).await?;
+            let is_incomplete =
+                listing::read(response, &self.state.name, asked, &payer, take).await?;
             Ok((seen, is_incomplete || !fits))
         };
-        timeout(limit, fetching).await.map_err(|_| "it did not list its clusters in time; see its log")?
+        timeout(limit, fetching)
+            .await
+            .map_err(|_| "it did not list its clusters in time; see its log")?
     }
 
     /// False if there is no memory for another cluster.
@@ -261,20 +325,44 @@ impl Site {
         }
         let known = members.get(name).cloned();
         // A name that this gateway has for a cluster of its own stays that cluster's.
-        if known.as_ref().is_some_and(|member| !self.owns(member)) || self.shared.managed.load().contains_key(name) {
+        if known.as_ref().is_some_and(|member| !self.owns(member))
+            || self.shared.managed.load().contains_key(name)
+        {
             return true;
         }
-        let before = known.as_ref().map(|member| member.last_poll()).unwrap_or_default();
+        let before = known
+            .as_ref()
+            .map(|member| member.last_poll())
+            .unwrap_or_default();
         // A slow list, or one from another of the site's replicas, must not undo what a request has just learned.
         let is_needed = |member: &Arc<Member>| {
-            member.touched().is_some() || before.began.is_some_and(|began| began.elapsed() < 2 * SEARCH_TIMEOUT)
+            member.touched().is_some()
+                || before
+                    .began
+                    .is_some_and(|began| began.elapsed() < 2 * SEARCH_TIMEOUT)
         };
-        if status.began < before.began && !status.is_absent && known.as_ref().is_some_and(is_needed) {
-            if !status.jobs.iter().map(|job| job.jid).eq(before.jobs.iter().map(|job| job.jid)) {
+        if status.began < before.began && !status.is_absent && known.as_ref().is_some_and(is_needed)
+        {
+            if !status
+                .jobs
+                .iter()
+                .map(|job| job.jid)
+                .eq(before.jobs.iter().map(|job| job.jid))
+            {
                 return true;
             }
-            let Status { summaries, managed, size, .. } = status;
-            status = Status { summaries, managed, size, ..Status::clone(&before) };
+            let Status {
+                summaries,
+                managed,
+                size,
+                ..
+            } = status;
+            status = Status {
+                summaries,
+                managed,
+                size,
+                ..Status::clone(&before)
+            };
         }
         let mut memory = self.memory.lock();
         let others = memory.size().saturating_sub(before.size);
@@ -286,18 +374,37 @@ impl Site {
                 }
                 return false;
             }
-            let error = Some("the gateway has no memory to spare for its job list; raise memory_limit".into());
-            status = Status { error, began: status.began, ..Status::clone(&before) };
+            let error = Some(
+                "the gateway has no memory to spare for its job list; raise memory_limit".into(),
+            );
+            status = Status {
+                error,
+                began: status.began,
+                ..Status::clone(&before)
+            };
         }
         let routes = |status: &Status| {
-            (status.is_absent, status.managed.as_ref().and_then(|managed| managed.alias(name.as_str())))
+            (
+                status.is_absent,
+                status
+                    .managed
+                    .as_ref()
+                    .and_then(|managed| managed.alias(name.as_str())),
+            )
         };
         if known.is_none() || routes(&before) != routes(&status) {
             self.shared.on_new_routes.notify_one();
         }
-        let member =
-            known.unwrap_or_else(|| Member::new(name.clone(), self.link.load_full(), Some(self.state.clone())));
-        members.entry(name.clone()).or_insert_with(|| member.clone());
+        let member = known.unwrap_or_else(|| {
+            Member::new(
+                name.clone(),
+                self.link.load_full(),
+                Some(self.state.clone()),
+            )
+        });
+        members
+            .entry(name.clone())
+            .or_insert_with(|| member.clone());
         self.shared.record(&member, status);
         true
     }
@@ -310,7 +417,11 @@ impl Site {
                 self.shared.on_new_routes.notify_one();
                 return false;
             }
-            size += if self.owns(member) { member.last_poll().size } else { 0 };
+            size += if self.owns(member) {
+                member.last_poll().size
+            } else {
+                0
+            };
             true
         });
         let _ = self.memory.lock().resize(size);

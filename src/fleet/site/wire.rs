@@ -28,11 +28,15 @@ pub struct ExportQuery {
 
 impl ExportQuery {
     pub fn subject(&self) -> Option<Subject> {
-        self.job.map(Subject::Job).or(self.application.map(Subject::Application))
+        self.job
+            .map(Subject::Job)
+            .or(self.application.map(Subject::Application))
     }
 
     pub fn names(&self, cluster: &str) -> bool {
-        self.clusters.as_ref().is_some_and(|names| names.split(',').any(|name| name == cluster))
+        self.clusters
+            .as_ref()
+            .is_some_and(|names| names.split(',').any(|name| name == cluster))
     }
 }
 

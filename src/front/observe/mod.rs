@@ -35,26 +35,45 @@ impl Middleware for Observe {
         let observation = begin(self.0, request);
         let report = |observation, record: &Record| report(&self.0.metrics, observation, record);
         // A request whose client leaves is dropped wherever it waits.
-        let mut pending =
-            guard((request, observation), |(request, observation)| report(observation, Record::of(request)));
-        let response = next.run(pending.0).await.unwrap_or_else(Rejection::into_response);
+        let mut pending = guard((request, observation), |(request, observation)| {
+            report(observation, Record::of(request))
+        });
+        let response = next
+            .run(pending.0)
+            .await
+            .unwrap_or_else(Rejection::into_response);
         let (request, mut observation) = ScopeGuard::into_inner(pending);
         note(&mut observation, Record::of(request), &response);
         if response.body().as_full().is_some() {
             report(observation, Record::of(request));
             return Ok(response);
         }
-        Ok(report_at_end(&self.0.metrics, observation, Record::of(request).clone(), response))
+        Ok(report_at_end(
+            &self.0.metrics,
+            observation,
+            Record::of(request).clone(),
+            response,
+        ))
     }
 }
 
 fn begin(gateway: &Gateway, request: &mut Request) -> Observation {
     let snapshot = gateway.snapshot.load();
-    let span = gateway.spans.as_ref().map(|spans| spans.begin(request.headers_mut()).into());
+    let span = gateway
+        .spans
+        .as_ref()
+        .map(|spans| spans.begin(request.headers_mut()).into());
     let is_explained = snapshot.log.access || span.is_some();
-    let record = Record::new(client_address(request, &snapshot.router.trusted_proxies), snapshot.log, is_explained);
+    let record = Record::new(
+        client_address(request, &snapshot.router.trusted_proxies),
+        snapshot.log,
+        is_explained,
+    );
     request.extensions_mut().insert(record);
-    let line = || RequestLine { method: request.method().clone(), path: request.uri().path().into() };
+    let line = || RequestLine {
+        method: request.method().clone(),
+        path: request.uri().path().into(),
+    };
     Observation {
         span,
         peer: extension::<Arc<Client>>(request).peer,
@@ -75,14 +94,22 @@ fn note(seen: &mut Observation, record: &Record, response: &Response) {
     match (Outcome { seen, record }).operation() {
         None => seen.signed = response.extensions().get().cloned(),
         Some(operation) if operation.class() == Class::Deploy && response.status().is_success() => {
-            seen.created = response.body().as_full().and_then(|json| Created::of(operation, json));
+            seen.created = response
+                .body()
+                .as_full()
+                .and_then(|json| Created::of(operation, json));
         }
         Some(_) => {}
     }
     seen.latency = Some(seen.began.elapsed());
 }
 
-fn report_at_end(metrics: &'static Metrics, mut seen: Observation, record: Record, response: Response) -> Response {
+fn report_at_end(
+    metrics: &'static Metrics,
+    mut seen: Observation,
+    record: Record,
+    response: Response,
+) -> Response {
     let on_end = move |ending| {
         match ending {
             Ending::Complete => {}
@@ -96,9 +123,15 @@ fn report_at_end(metrics: &'static Metrics, mut seen: Observation, record: Recor
 
 fn report(metrics: &Metrics, mut seen: Observation, record: &Record) {
     let span = seen.span.take();
-    let outcome = Outcome { seen: &seen, record };
+    let outcome = Outcome {
+        seen: &seen,
+        record,
+    };
     metrics.observe(outcome.operation(), outcome.latency());
-    record.cluster().map_or(&metrics.unrouted, |cluster| &cluster.statuses).count(seen.status);
+    record
+        .cluster()
+        .map_or(&metrics.unrouted, |cluster| &cluster.statuses)
+        .count(seen.status);
     if let Some(Reason(reason)) = seen.reason {
         metrics.rejections.with_label_values(&[reason]).inc();
     }

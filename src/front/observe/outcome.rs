@@ -45,7 +45,9 @@ pub(super) struct Outcome<'a> {
 
 impl Outcome<'_> {
     pub fn latency(&self) -> Duration {
-        self.seen.latency.unwrap_or_else(|| self.seen.began.elapsed())
+        self.seen
+            .latency
+            .unwrap_or_else(|| self.seen.began.elapsed())
     }
 
     pub fn is_sent(&self) -> bool {
@@ -54,9 +56,13 @@ impl Outcome<'_> {
 
     /// `None` for the gateway's own routes.
     pub fn operation(&self) -> Option<Operation> {
-        self.record.route.as_ref().map_or(Some(Operation::Unknown), |route| {
-            (!matches!(route.target, Target::Own(_) | Target::SignIn(..))).then_some(route.classification.operation)
-        })
+        self.record
+            .route
+            .as_ref()
+            .map_or(Some(Operation::Unknown), |route| {
+                (!matches!(route.target, Target::Own(_) | Target::SignIn(..)))
+                    .then_some(route.classification.operation)
+            })
     }
 
     pub fn operation_name(&self) -> &'static str {
@@ -78,19 +84,32 @@ impl Outcome<'_> {
 
     pub fn who(&self) -> &str {
         let signed = self.seen.signed.as_ref().map(|Signed(name)| name);
-        signed.or(self.record.identity.as_ref().map(|identity| &identity.name)).map_or("unknown", |name| name)
+        signed
+            .or(self.record.identity.as_ref().map(|identity| &identity.name))
+            .map_or("unknown", |name| name)
     }
 
     pub fn cluster(&self) -> Option<&str> {
         match self.record.route.as_ref().map(|route| &route.target) {
-            Some(Target::UnknownCluster(name)) => Some(&**name).filter(|name| ClusterName::is_valid(name)),
-            _ => self.record.cluster().map(|cluster| cluster.spec.listed_as().as_str()),
+            Some(Target::UnknownCluster(name)) => {
+                Some(&**name).filter(|name| ClusterName::is_valid(name))
+            }
+            _ => self
+                .record
+                .cluster()
+                .map(|cluster| cluster.spec.listed_as().as_str()),
         }
     }
 
     pub fn job(&self) -> Option<JobId> {
-        let named = self.record.route.as_ref().and_then(|route| route.classification.subject);
-        named.map(Subject::id).or_else(|| self.seen.created.as_ref()?.job)
+        let named = self
+            .record
+            .route
+            .as_ref()
+            .and_then(|route| route.classification.subject);
+        named
+            .map(Subject::id)
+            .or_else(|| self.seen.created.as_ref()?.job)
     }
 
     pub fn request_id(&self) -> Option<&str> {

@@ -15,8 +15,9 @@ use crate::layer::Next;
 use crate::upstream::buffer_response::SMALL_RESPONSE;
 use crate::upstream::call::Call;
 
-const NO_LOGIN: NotSent =
-    NotSent::Refused("the kubeconfig's login has expired or is refused; log in again, as you would for kubectl");
+const NO_LOGIN: NotSent = NotSent::Refused(
+    "the kubeconfig's login has expired or is refused; log in again, as you would for kubectl",
+);
 
 pub(super) async fn send(
     server: &'static ApiServer,
@@ -26,7 +27,10 @@ pub(super) async fn send(
 ) -> Result<Response, Failure> {
     let call = Call::of(request).clone();
     let path = call.path(request);
-    let is_an_escape = |rest: &str| rest.get(..2).is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()));
+    let is_an_escape = |rest: &str| {
+        rest.get(..2)
+            .is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()))
+    };
     if !path.split('%').skip(1).all(is_an_escape) {
         return Err(ClientError::Malformed.into());
     }
@@ -39,7 +43,9 @@ pub(super) async fn send(
     if is_bare && !call.operation.is_harmless() {
         *request.body_mut() = Body::full("{}");
     }
-    request.headers_mut().extend(server.credentials().await.map_err(|_| NO_LOGIN)?);
+    request
+        .headers_mut()
+        .extend(server.credentials().await.map_err(|_| NO_LOGIN)?);
     match if_flinks(next.run(request).await?, &call).await? {
         Ok(response) => restore(response, pod, &call).await,
         Err((StatusCode::UNAUTHORIZED, body)) if message_in(&body).is_some() => {
@@ -56,7 +62,8 @@ pub(super) async fn send(
 fn would_be_cleaned(path: &str) -> bool {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     let inner = decoded.trim_matches('/');
-    has_dot_segment(path) || !inner.is_empty() && inner.split('/').any(|segment| matches!(segment, "" | "."))
+    has_dot_segment(path)
+        || !inner.is_empty() && inner.split('/').any(|segment| matches!(segment, "" | "."))
 }
 
 /// That of a Kubernetes `Status`.
@@ -67,19 +74,27 @@ fn message_in(body: &[u8]) -> Option<String> {
         #[serde(default)]
         message: String,
     }
-    serde_json::from_slice(body).ok().filter(|status: &Status| status.kind == "Status").map(|status| status.message)
+    serde_json::from_slice(body)
+        .ok()
+        .filter(|status: &Status| status.kind == "Status")
+        .map(|status| status.message)
 }
 
 /// Its 503 stands both for a refused connection and for a request that the pod got and never answered.
 fn explain(status: StatusCode, body: &[u8]) -> Failure {
-    let never_dialled = |message: &str| message.starts_with("error trying to reach service: dial tcp ");
+    let never_dialled =
+        |message: &str| message.starts_with("error trying to reach service: dial tcp ");
     let cause = match (status.as_u16(), message_in(body)) {
         (403, Some(_)) => {
             let fix = "Kubernetes does not let you make this request; ask for the verbs on pods/proxy in its namespace";
             return NotSent::Refused(fix).into();
         }
-        (429, _) => return NotSent::Refused("the Kubernetes API server is too busy; try again").into(),
-        (400, Some(message)) if message.starts_with("dryRun") => return ClientError::Malformed.into(),
+        (429, _) => {
+            return NotSent::Refused("the Kubernetes API server is too busy; try again").into();
+        }
+        (400, Some(message)) if message.starts_with("dryRun") => {
+            return ClientError::Malformed.into();
+        }
         (400 | 404, Some(_)) => "its pod is gone or not running; try again",
         (503, Some(message)) if never_dialled(&message) => {
             "the Kubernetes API server cannot connect to its pod; check the JobManager, and any firewall between the two"
@@ -101,14 +116,19 @@ async fn restore(mut response: Response, pod: &str, call: &Call) -> Result<Respo
     if let Some(flinks) = headers.get_all(CACHE_CONTROL).iter().next_back().cloned() {
         headers.insert(CACHE_CONTROL, flinks);
     }
-    let location = headers.get(LOCATION).and_then(|to| to.to_str().ok()?.split_once(pod)?.1.try_into().ok());
+    let location = headers
+        .get(LOCATION)
+        .and_then(|to| to.to_str().ok()?.split_once(pod)?.1.try_into().ok());
     headers.extend(location.map(|location| (Some(LOCATION), location)));
     if !is_html(&response) {
         return Ok(response);
     }
     let mut response = buffered(response, SMALL_RESPONSE, &call.payer).await?;
-    if let Some(page) =
-        response.body().as_full().and_then(|page| str::from_utf8(page).ok()).filter(|page| page.contains(pod))
+    if let Some(page) = response
+        .body()
+        .as_full()
+        .and_then(|page| str::from_utf8(page).ok())
+        .filter(|page| page.contains(pod))
     {
         *response.body_mut() = Body::full(page.replace(pod, ""));
     }

@@ -25,7 +25,11 @@ pub(super) struct Hop;
 impl Middleware for Hop {
     type Error = Failure;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        next: &impl Next<Failure>,
+    ) -> Result<Response, Failure> {
         match Call::of(request).cluster.spec.destination.via() {
             Via::Nothing | Via::PodNetwork => next.run(request).await,
             _ => Box::pin(hop(request, next)).await,
@@ -34,21 +38,27 @@ impl Middleware for Hop {
 }
 
 async fn hop(request: &mut Request, next: &impl Next<Failure>) -> Result<Response, Failure> {
-    const MESH: MaybeSent =
-        MaybeSent::Broken("a proxy on the way to its Service gave an error of its own; see the mesh's log");
+    const MESH: MaybeSent = MaybeSent::Broken(
+        "a proxy on the way to its Service gave an error of its own; see the mesh's log",
+    );
     let replica = Call::of(request).lease().replica();
     match replica.as_ref().map(|replica| &replica.origin.via) {
         Some(Via::ApiServer(server, pod)) => api_server::send(server, pod, request, next).await,
         Some(Via::Site(authorization)) => site::send(authorization.as_ref(), request, next).await,
         _ => {
             let response = next.run(request).await?;
-            if_flinks(response, Call::of(request)).await?.map_err(|_| MESH.into())
+            if_flinks(response, Call::of(request))
+                .await?
+                .map_err(|_| MESH.into())
         }
     }
 }
 
 /// The response, unless it is an error that Flink would not have written.
-async fn if_flinks(response: Response, call: &Call) -> Result<Result<Response, (StatusCode, Bytes)>, Failure> {
+async fn if_flinks(
+    response: Response,
+    call: &Call,
+) -> Result<Result<Response, (StatusCode, Bytes)>, Failure> {
     let status = response.status();
     if status.as_u16() < 400 {
         return Ok(Ok(response));

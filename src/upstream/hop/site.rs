@@ -26,20 +26,33 @@ pub(super) async fn send(
     request: &mut Request,
     next: &impl Next<Failure>,
 ) -> Result<Response, Failure> {
-    const NOT_A_GATEWAY: MaybeSent =
-        MaybeSent::Broken("something other than the site's gateway responded; check its url and any proxy before it");
-    const NO_TOKEN: NotSent = NotSent::Refused("the site does not accept this gateway's token; check its token_file");
+    const NOT_A_GATEWAY: MaybeSent = MaybeSent::Broken(
+        "something other than the site's gateway responded; check its url and any proxy before it",
+    );
+    const NO_TOKEN: NotSent =
+        NotSent::Refused("the site does not accept this gateway's token; check its token_file");
     let call = Call::of(request).clone();
     if let Some(authorization) = authorization {
-        request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        request
+            .headers_mut()
+            .insert(AUTHORIZATION, authorization.clone());
     }
     if let Caller::Client { name, .. } = &call.caller {
-        let name = utf8_percent_encode(&shortened(name, LONGEST_CALLER), &const { CONTROLS.add(b'%') }).to_string();
-        request.headers_mut().insert(CALLER, name.try_into().expect("it has been encoded"));
+        let name = utf8_percent_encode(
+            &shortened(name, LONGEST_CALLER),
+            &const { CONTROLS.add(b'%') },
+        )
+        .to_string();
+        request
+            .headers_mut()
+            .insert(CALLER, name.try_into().expect("it has been encoded"));
     }
     let mut response = next.run(request).await?;
     let headers = response.headers_mut();
-    if !headers.keys().any(|name| name.as_str().starts_with("x-flink-gateway-")) {
+    if !headers
+        .keys()
+        .any(|name| name.as_str().starts_with("x-flink-gateway-"))
+    {
         return Err(NOT_A_GATEWAY.into());
     }
     // They guard the site's origin. This gateway guards its own.

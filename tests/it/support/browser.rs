@@ -21,7 +21,12 @@ pub struct Browser {
 impl Browser {
     pub fn at(replicas: &[&Gateway]) -> Self {
         let replicas = replicas.iter().map(|gateway| gateway.address).collect();
-        Self { replicas, cookies: HashMap::new(), url: "http://localhost/".parse().unwrap(), history: Vec::new() }
+        Self {
+            replicas,
+            cookies: HashMap::new(),
+            url: "http://localhost/".parse().unwrap(),
+            history: Vec::new(),
+        }
     }
 
     pub fn open(&mut self, url: &str) -> Message {
@@ -39,15 +44,25 @@ impl Browser {
 
     /// Empty if nobody.
     pub fn who_at(&mut self, host: &str) -> String {
-        self.fetch("GET", &format!("http://{host}/whoami")).json()["subject"].as_str().unwrap_or_default().into()
+        self.fetch("GET", &format!("http://{host}/whoami")).json()["subject"]
+            .as_str()
+            .unwrap_or_default()
+            .into()
     }
 
     /// Sends the first form of the page that it has just opened.
     pub fn submit_page(&mut self, page: &Message, more: &[(&str, &str)]) -> Message {
-        let fields = ["to", "host", "state"]
-            .map(|name| (name, attribute_after(page, &format!("name=\"{name}\" value=")).unwrap()));
-        let fields: Vec<_> =
-            fields.iter().map(|(name, value)| (*name, value.as_str())).chain(more.iter().copied()).collect();
+        let fields = ["to", "host", "state"].map(|name| {
+            (
+                name,
+                attribute_after(page, &format!("name=\"{name}\" value=")).unwrap(),
+            )
+        });
+        let fields: Vec<_> = fields
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()))
+            .chain(more.iter().copied())
+            .collect();
         self.submit("login", &fields)
     }
 
@@ -64,8 +79,14 @@ impl Browser {
 
     fn send(&mut self, method: &str, url: &Url, kind: &str, body: &str) -> Message {
         self.history.push(url.clone());
-        let jar = self.cookies.entry(url.host_str().unwrap().into()).or_default();
-        let pairs: Vec<_> = jar.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let jar = self
+            .cookies
+            .entry(url.host_str().unwrap().into())
+            .or_default();
+        let pairs: Vec<_> = jar
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         let headers = [
             &format!("host: {}", url.authority()),
             &format!("cookie: other=1; {}", pairs.join("; ")),
@@ -76,13 +97,29 @@ impl Browser {
         ];
         self.replicas.rotate_left(1);
         // The stand-in provider has a loopback address of its own.
-        let provider = url.authority().parse().ok().filter(|_| url.path() == "/authorize");
-        let line = format!("{method} {}", &url[Position::BeforePath..Position::AfterQuery]);
+        let provider = url
+            .authority()
+            .parse()
+            .ok()
+            .filter(|_| url.path() == "/authorize");
+        let line = format!(
+            "{method} {}",
+            &url[Position::BeforePath..Position::AfterQuery]
+        );
         let mut client = Client::connect(provider.unwrap_or(self.replicas[0])).unwrap();
         let response = client.exchange(&request(&line, &headers, body)).unwrap();
-        for line in response.head.lines().filter_map(|line| line.strip_prefix("set-cookie: ")) {
+        for line in response
+            .head
+            .lines()
+            .filter_map(|line| line.strip_prefix("set-cookie: "))
+        {
             let (pair, attributes) = line.split_once(';').unwrap();
-            assert!(pair.len() <= 4096 && attributes.contains("HttpOnly") && !attributes.contains("Domain"), "{line}");
+            assert!(
+                pair.len() <= 4096
+                    && attributes.contains("HttpOnly")
+                    && !attributes.contains("Domain"),
+                "{line}"
+            );
             let (name, value) = pair.split_once('=').unwrap();
             jar.retain(|(known, _)| known != name);
             jar.extend((!attributes.contains("Max-Age=0;")).then(|| (name.into(), value.into())));
@@ -92,5 +129,12 @@ impl Browser {
 }
 
 fn attribute_after(page: &Message, start: &str) -> Option<String> {
-    Some(page.text().split_once(start)?.1.split('"').nth(1)?.replace("&#38;", "&"))
+    Some(
+        page.text()
+            .split_once(start)?
+            .1
+            .split('"')
+            .nth(1)?
+            .replace("&#38;", "&"),
+    )
 }

@@ -29,7 +29,10 @@ impl Peer {
     }
 
     pub fn respond(&mut self, status: u16, headers: &[&str], body: &str) {
-        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        let headers: String = headers
+            .iter()
+            .map(|header| format!("{header}\r\n"))
+            .collect();
         self.write(format!(
             "HTTP/1.1 {status} Flink\r\nconnection: keep-alive\r\ncontent-length: {}\r\n{headers}\r\n{body}",
             body.len()
@@ -39,7 +42,10 @@ impl Peer {
     pub fn json(&mut self, status: u16, body: &str) {
         self.respond(
             status,
-            &["content-type: application/json; charset=UTF-8", "access-control-allow-origin: *"],
+            &[
+                "content-type: application/json; charset=UTF-8",
+                "access-control-allow-origin: *",
+            ],
             body,
         );
     }
@@ -47,7 +53,10 @@ impl Peer {
     /// Sends a body of this many megabytes, for as long as it is taken.
     pub fn megabytes(&mut self, count: usize) {
         let chunk = vec![b'x'; 1_000_000];
-        self.write(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", count * chunk.len()));
+        self.write(format!(
+            "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n",
+            count * chunk.len()
+        ));
         (0..count).for_each(|_| self.write(&chunk));
     }
 
@@ -94,7 +103,20 @@ pub struct Flink {
 impl Flink {
     pub fn start(behaviour: impl Fn(&Message, &mut Peer) + Send + Sync + 'static) -> Self {
         // An address of its own, so that no other test takes the port while it is stopped.
-        Self::start_at(([127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)], 0).into(), None, behaviour)
+        Self::start_at(
+            (
+                [
+                    127,
+                    fastrand::u8(1..),
+                    fastrand::u8(..),
+                    fastrand::u8(1..255),
+                ],
+                0,
+            )
+                .into(),
+            None,
+            behaviour,
+        )
     }
 
     pub fn start_at(
@@ -134,11 +156,17 @@ impl Flink {
     fn serve(&self, listener: TcpListener) {
         let listener = Arc::new(listener);
         self.state.lock().unwrap().listener = Some(listener.clone());
-        let (state, behaviour, tls) = (self.state.clone(), self.behaviour.clone(), self.tls.clone());
+        let (state, behaviour, tls) =
+            (self.state.clone(), self.behaviour.clone(), self.tls.clone());
         thread::spawn(move || {
             while let Ok((socket, _)) = listener.accept() {
                 let _ = socket.set_nodelay(true);
-                let (state, behaviour, tls, socket) = (state.clone(), behaviour.clone(), tls.clone(), Arc::new(socket));
+                let (state, behaviour, tls, socket) = (
+                    state.clone(),
+                    behaviour.clone(),
+                    tls.clone(),
+                    Arc::new(socket),
+                );
                 let number = {
                     let mut state = state.lock().unwrap();
                     state.accepted += 1;
@@ -149,13 +177,23 @@ impl Flink {
                 thread::spawn(move || {
                     let plain = socket.try_clone().unwrap();
                     let stream: Box<dyn Stream> = match tls {
-                        Some(tls) => Box::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), plain)),
+                        Some(tls) => {
+                            Box::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), plain))
+                        }
                         None => Box::new(plain),
                     };
-                    let mut peer = Peer { stream: BufReader::with_capacity(64 << 10, stream), socket, done: false };
+                    let mut peer = Peer {
+                        stream: BufReader::with_capacity(64 << 10, stream),
+                        socket,
+                        done: false,
+                    };
                     while let (false, Ok(mut request)) = (
                         peer.done,
-                        if peer.done { Ok(Message::default()) } else { Message::read_head(&mut peer.stream) },
+                        if peer.done {
+                            Ok(Message::default())
+                        } else {
+                            Message::read_head(&mut peer.stream)
+                        },
                     ) {
                         state.lock().unwrap().heads += 1;
                         if request.target().contains("unread") {
@@ -179,7 +217,9 @@ impl Flink {
         let listener = self.state.lock().unwrap().listener.take();
         if let Some(listener) = listener {
             let _ = SockRef::from(&*listener).shutdown(Shutdown::Both);
-            wait_until("the listener is closed", || Arc::strong_count(&listener) == 1);
+            wait_until("the listener is closed", || {
+                Arc::strong_count(&listener) == 1
+            });
         }
         self.close_connections();
     }
@@ -189,7 +229,12 @@ impl Flink {
     }
 
     pub fn close_connections(&self) {
-        self.state.lock().unwrap().open.values().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+        self.state
+            .lock()
+            .unwrap()
+            .open
+            .values()
+            .for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
     /// The requests that arrived whole. A target with "unread" in it is answered before its body, and not listed.
@@ -202,7 +247,13 @@ impl Flink {
     }
 
     pub fn count(&self, target: &str) -> usize {
-        self.state.lock().unwrap().seen.iter().filter(|request| request.target().contains(target)).count()
+        self.state
+            .lock()
+            .unwrap()
+            .seen
+            .iter()
+            .filter(|request| request.target().contains(target))
+            .count()
     }
 
     /// The requests of which at least the head arrived.
@@ -241,7 +292,8 @@ impl Jobs {
     /// Each job is also an application with the same id. A PATCH cancels.
     pub fn serve(jobs: &[(&str, &str, &str)]) -> (Flink, Self) {
         let this = Self::default();
-        jobs.iter().for_each(|(id, name, state)| this.set(id, name, state));
+        jobs.iter()
+            .for_each(|(id, name, state)| this.set(id, name, state));
         let jobs = this.clone();
         let flink = Flink::start(move |request, peer| {
             let list = jobs.0.lock().unwrap().clone();

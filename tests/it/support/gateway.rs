@@ -24,7 +24,9 @@ pub struct Folder(TempDir);
 impl Folder {
     pub fn with(files: &[(&str, &str)]) -> Self {
         let this = Self(TempDir::new().unwrap());
-        files.iter().for_each(|(name, content)| this.write(name, content));
+        files
+            .iter()
+            .for_each(|(name, content)| this.write(name, content));
         this
     }
 
@@ -46,16 +48,26 @@ impl Folder {
             "reload_interval: 20ms",
             "fleet: {poll_interval: off}",
         ];
-        let is_set = |line: &&str| yaml.lines().any(|own| own.split(':').next() == line.split(':').next());
+        let is_set = |line: &&str| {
+            yaml.lines()
+                .any(|own| own.split(':').next() == line.split(':').next())
+        };
         self.write(
             "gateway.yaml",
-            usual.iter().filter(|line| !is_set(line)).fold(format!("{yaml}\n"), |text, line| text + line + "\n"),
+            usual
+                .iter()
+                .filter(|line| !is_set(line))
+                .fold(format!("{yaml}\n"), |text, line| text + line + "\n"),
         );
     }
 
     pub fn check(&self, yaml: impl AsRef<[u8]>) -> Output {
         self.write("gateway.yaml", yaml);
-        program().args(["check", "--config"]).arg(self.path("gateway.yaml")).output().unwrap()
+        program()
+            .args(["check", "--config"])
+            .arg(self.path("gateway.yaml"))
+            .output()
+            .unwrap()
     }
 }
 
@@ -70,7 +82,10 @@ pub struct Gateway {
 impl Gateway {
     /// Serves `flink` as the cluster `a`.
     pub fn before(flink: &Flink, yaml: &str) -> Self {
-        Self::start(&format!("clusters: {{a: {{url: '{}'}}}}\n{yaml}", flink.address))
+        Self::start(&format!(
+            "clusters: {{a: {{url: '{}'}}}}\n{yaml}",
+            flink.address
+        ))
     }
 
     pub fn start(yaml: &str) -> Self {
@@ -98,28 +113,58 @@ impl Gateway {
     }
 
     pub fn run(mut command: Command, folder: Folder) -> Self {
-        command.args(["--log-format", "json", "--config"]).arg(folder.path("gateway.yaml"));
+        command
+            .args(["--log-format", "json", "--config"])
+            .arg(folder.path("gateway.yaml"));
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (log, lines) = (Arc::new(Mutex::new(Vec::new())), BufReader::new(child.stderr.take().unwrap()).lines());
+        let (log, lines) = (
+            Arc::new(Mutex::new(Vec::new())),
+            BufReader::new(child.stderr.take().unwrap()).lines(),
+        );
         let sink = log.clone();
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
-                sink.lock().unwrap().push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
+                sink.lock()
+                    .unwrap()
+                    .push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
             }
         });
         let nowhere = ([0, 0, 0, 0], 0).into();
-        let mut this = Self { address: nowhere, admin: nowhere, folder, child, log };
+        let mut this = Self {
+            address: nowhere,
+            admin: nowhere,
+            folder,
+            child,
+            log,
+        };
         wait_until("the gateway has started", || {
             assert!(this.child.try_wait().unwrap().is_none(), "{:?}", this.log());
             !this.logged("admin listening").is_empty()
         });
-        (this.address, this.admin) = (this.addresses("listening")[0], this.addresses("admin listening")[0]);
+        (this.address, this.admin) = (
+            this.addresses("listening")[0],
+            this.addresses("admin listening")[0],
+        );
         this
     }
 
     pub fn addresses(&self, message: &str) -> Vec<SocketAddr> {
-        let lines = self.log().into_iter().filter(|line| line["message"] == message);
-        lines.map(|line| line["address"].as_str().unwrap().rsplit('/').next().unwrap().parse().unwrap()).collect()
+        let lines = self
+            .log()
+            .into_iter()
+            .filter(|line| line["message"] == message);
+        lines
+            .map(|line| {
+                line["address"]
+                    .as_str()
+                    .unwrap()
+                    .rsplit('/')
+                    .next()
+                    .unwrap()
+                    .parse()
+                    .unwrap()
+            })
+            .collect()
     }
 
     pub fn connect(&self) -> Client {
@@ -136,7 +181,9 @@ impl Gateway {
     /// With the body `{}`, as Flink's client sends on every method.
     #[track_caller]
     pub fn call(&self, line: &str, headers: &[&str]) -> Message {
-        self.connect().exchange(&request(line, headers, "{}")).unwrap()
+        self.connect()
+            .exchange(&request(line, headers, "{}"))
+            .unwrap()
     }
 
     #[track_caller]
@@ -145,12 +192,18 @@ impl Gateway {
     }
 
     pub fn get_admin(&self, target: &str) -> Message {
-        Client::connect(self.admin).unwrap().exchange(&request(&format!("GET {target}"), &[], "")).unwrap()
+        Client::connect(self.admin)
+            .unwrap()
+            .exchange(&request(&format!("GET {target}"), &[], ""))
+            .unwrap()
     }
 
     /// The sum of the series that start so, after `flink_gateway_`.
     pub fn metric(&self, series: &str) -> f64 {
-        let (text, start) = (self.get_admin("/metrics").text(), format!("flink_gateway_{series}"));
+        let (text, start) = (
+            self.get_admin("/metrics").text(),
+            format!("flink_gateway_{series}"),
+        );
         text.lines()
             .filter(|line| line.starts_with(&start))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
@@ -159,7 +212,9 @@ impl Gateway {
 
     #[track_caller]
     pub fn wait_for_metric(&self, series: &str, value: usize) {
-        wait_until(&format!("{series} is {value}"), || self.metric(series) == value as f64);
+        wait_until(&format!("{series} is {value}"), || {
+            self.metric(series) == value as f64
+        });
     }
 
     /// Makes a change, and waits for the reload to have the given result.
@@ -168,11 +223,16 @@ impl Gateway {
         let series = format!("config_reloads_total{{result=\"{result}\"}}");
         let before = self.metric(&series);
         change(&self.folder);
-        wait_until(&format!("a reload ends in {result}"), || self.metric(&series) > before);
+        wait_until(&format!("a reload ends in {result}"), || {
+            self.metric(&series) > before
+        });
     }
 
     pub fn log(&self) -> Vec<Value> {
-        self.log.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clone()
+        self.log
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+            .clone()
     }
 
     /// While this is locked, nobody reads the gateway's standard error.
@@ -181,28 +241,48 @@ impl Gateway {
     }
 
     pub fn logged(&self, text: &str) -> Vec<Value> {
-        self.log().into_iter().filter(|line| line.to_string().contains(text)).collect()
+        self.log()
+            .into_iter()
+            .filter(|line| line.to_string().contains(text))
+            .collect()
     }
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> Value {
-        wait_until(&format!("the log says {text}"), || !self.logged(text).is_empty());
+        wait_until(&format!("the log says {text}"), || {
+            !self.logged(text).is_empty()
+        });
         self.logged(text).remove(0)
     }
 
     pub fn signal(&self, name: &str) {
         assert!(
-            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
         );
     }
 
     pub fn limit_open_files(&self, soft: usize) {
-        let arguments = [format!("--pid={}", self.child.id()), format!("--nofile={soft}:")];
-        assert!(Command::new("prlimit").args(arguments).status().unwrap().success());
+        let arguments = [
+            format!("--pid={}", self.child.id()),
+            format!("--nofile={soft}:"),
+        ];
+        assert!(
+            Command::new("prlimit")
+                .args(arguments)
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn wait_for_exit(&mut self) -> ExitStatus {
-        wait_until("the gateway exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the gateway exits", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         self.child.wait().unwrap()
     }
 
@@ -229,7 +309,12 @@ impl Drop for Gateway {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            self.log().iter().rev().take(30).rev().for_each(|line| eprintln!("{line}"));
+            self.log()
+                .iter()
+                .rev()
+                .take(30)
+                .rev()
+                .for_each(|line| eprintln!("{line}"));
         } else {
             assert_eq!(self.logged("panicked"), Vec::<Value>::new());
         }

@@ -25,12 +25,19 @@ impl Message {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        Ok(Self { head, ..Self::default() })
+        Ok(Self {
+            head,
+            ..Self::default()
+        })
     }
 
     pub fn read_body(&mut self, from: &mut impl BufRead) -> io::Result<()> {
         if self.header("transfer-encoding").is_none() {
-            return self.take(from, self.header("content-length").map_or(0, |length| length.parse().unwrap()));
+            return self.take(
+                from,
+                self.header("content-length")
+                    .map_or(0, |length| length.parse().unwrap()),
+            );
         }
         loop {
             let mut line = String::new();
@@ -52,7 +59,11 @@ impl Message {
             io::copy(&mut part, &mut io::sink())
         };
         self.length += count;
-        if taken? == count as u64 { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        if taken? == count as u64 {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
     }
 
     fn word(&self, index: usize) -> &str {
@@ -72,20 +83,30 @@ impl Message {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        let mut fields = self.head.lines().skip(1).filter_map(|line| line.split_once(':'));
-        fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+        let mut fields = self
+            .head
+            .lines()
+            .skip(1)
+            .filter_map(|line| line.split_once(':'));
+        fields
+            .find(|(found, _)| found.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.trim())
     }
 
     /// The cluster that responded.
     #[track_caller]
     pub fn cluster(&self) -> &str {
-        self.header("x-flink-gateway-cluster").unwrap_or_else(|| panic!("{}", self.text()))
+        self.header("x-flink-gateway-cluster")
+            .unwrap_or_else(|| panic!("{}", self.text()))
     }
 
     /// The body, which must be compressed.
     #[track_caller]
     pub fn unzipped(&self) -> String {
-        assert_eq!((self.header("content-encoding"), self.header("vary")), (Some("gzip"), Some("accept-encoding")));
+        assert_eq!(
+            (self.header("content-encoding"), self.header("vary")),
+            (Some("gzip"), Some("accept-encoding"))
+        );
         io::read_to_string(flate2::read::GzDecoder::new(&self.body[..])).unwrap()
     }
 
@@ -95,16 +116,29 @@ impl Message {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {}{}", self.head, self.text()))
+        serde_json::from_slice(&self.body)
+            .unwrap_or_else(|_| panic!("not JSON: {}{}", self.head, self.text()))
     }
 
     /// Checks the status, the reason and the one shape that Flink's clients take for an error; gives the text.
     #[track_caller]
     pub fn refusal(&self, status: u16, reason: &str) -> String {
-        assert_eq!((self.status(), self.header("x-flink-gateway-error")), (status, Some(reason)), "{}", self.text());
-        assert!(self.header("content-type").unwrap().starts_with("application/json"));
+        assert_eq!(
+            (self.status(), self.header("x-flink-gateway-error")),
+            (status, Some(reason)),
+            "{}",
+            self.text()
+        );
+        assert!(
+            self.header("content-type")
+                .unwrap()
+                .starts_with("application/json")
+        );
         let json = self.json();
-        assert_eq!(json.as_object().unwrap().keys().collect::<Vec<_>>(), ["errors"]);
+        assert_eq!(
+            json.as_object().unwrap().keys().collect::<Vec<_>>(),
+            ["errors"]
+        );
         json["errors"][0].as_str().unwrap().into()
     }
 }
@@ -118,7 +152,11 @@ pub fn request(line: &str, headers: &[&str], body: &str) -> String {
     if !body.is_empty() {
         text += &format!("content-length: {}\r\n", body.len());
     }
-    headers.iter().fold(text, |text, header| text + header + "\r\n") + "\r\n" + body
+    headers
+        .iter()
+        .fold(text, |text, header| text + header + "\r\n")
+        + "\r\n"
+        + body
 }
 
 pub struct Client<S = TcpStream>(pub BufReader<S>);
@@ -154,6 +192,9 @@ impl<S: Read + Write> Client<S> {
     }
 
     pub fn is_closed(&mut self) -> bool {
-        self.0.fill_buf().map_or_else(|error| error.kind() == io::ErrorKind::ConnectionReset, <[u8]>::is_empty)
+        self.0.fill_buf().map_or_else(
+            |error| error.kind() == io::ErrorKind::ConnectionReset,
+            <[u8]>::is_empty,
+        )
     }
 }

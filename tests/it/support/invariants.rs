@@ -17,16 +17,37 @@ fn decode(text: &str) -> String {
 /// A plain model of Flink's router: the least role of the route that it would run for a GET.
 fn role_in_flink(path: &str) -> Option<&'static str> {
     let once = decode(path);
-    let segments: Vec<_> = once.split('?').next()?.trim_matches('/').split('/').map(decode).collect();
-    let segments = if segments[0] == "v1" { &segments[1..] } else { &segments[..] };
-    let rows = include_str!("../../data/routes.tsv").lines().filter_map(|line| line.strip_prefix("GET\t/"));
+    let segments: Vec<_> = once
+        .split('?')
+        .next()?
+        .trim_matches('/')
+        .split('/')
+        .map(decode)
+        .collect();
+    let segments = if segments[0] == "v1" {
+        &segments[1..]
+    } else {
+        &segments[..]
+    };
+    let rows = include_str!("../../data/routes.tsv")
+        .lines()
+        .filter_map(|line| line.strip_prefix("GET\t/"));
     let matching = rows.filter_map(|row| {
         let mut columns = row.split('\t');
         let pattern: Vec<_> = columns.next()?.split('/').collect();
         let fits = pattern.len() == segments.len()
-            && pattern.iter().zip(segments).all(|(want, got)| want.starts_with(':') || want == got);
+            && pattern
+                .iter()
+                .zip(segments)
+                .all(|(want, got)| want.starts_with(':') || want == got);
         // Flink tries fixed segments before variable ones.
-        fits.then_some((pattern.iter().map(|want| want.starts_with(':')).collect::<Vec<_>>(), columns.next()?))
+        fits.then_some((
+            pattern
+                .iter()
+                .map(|want| want.starts_with(':'))
+                .collect::<Vec<_>>(),
+            columns.next()?,
+        ))
     });
     matching.min().map(|(_, role)| role)
 }
@@ -41,20 +62,33 @@ pub fn path(path: &str) {
     match (operation, role_in_flink(path)) {
         (Operation::Unknown, _) => {}
         (Operation::UiFile, in_flink) => {
-            assert!(matches!(in_flink, None | Some("viewer")) && !has_dot_segment(path), "{path}")
+            assert!(
+                matches!(in_flink, None | Some("viewer")) && !has_dot_segment(path),
+                "{path}"
+            )
         }
         (_, in_flink) => assert_eq!(Some(role), in_flink, "{path}"),
     }
 }
 
 pub fn host(host: &str, path: &str) {
-    let config = Config { host_template: "{cluster}.flink.example.com".parse().ok(), ..Config::default() };
+    let config = Config {
+        host_template: "{cluster}.flink.example.com".parse().ok(),
+        ..Config::default()
+    };
     match Router::new(&config).route(&Registry::default(), host, path, || false) {
-        Match::Cluster { name, prefix: Prefix::SharedOrigin(length) } => {
+        Match::Cluster {
+            name,
+            prefix: Prefix::SharedOrigin(length),
+        } => {
             assert_eq!(path[..length], format!("/clusters/{name}"))
         }
         Match::Cluster { name, .. } => {
-            assert!(host.to_ascii_lowercase().starts_with(name.split('.').next().unwrap()), "{host}")
+            assert!(
+                host.to_ascii_lowercase()
+                    .starts_with(name.split('.').next().unwrap()),
+                "{host}"
+            )
         }
         // Without `auth`, no name that someone else could register reaches the fleet.
         Match::Fleet => {
@@ -71,9 +105,15 @@ pub fn host(host: &str, path: &str) {
 
 /// Whatever is taken from a cluster is passed on in a form that reads back the same.
 pub fn job_list(bytes: &[u8]) {
-    for job in serde_json::from_slice::<JobList>(bytes).map(|list| list.jobs).unwrap_or_default() {
+    for job in serde_json::from_slice::<JobList>(bytes)
+        .map(|list| list.jobs)
+        .unwrap_or_default()
+    {
         let text = serde_json::to_string(&job).unwrap();
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Job>(&text).unwrap()).unwrap(), text);
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<Job>(&text).unwrap()).unwrap(),
+            text
+        );
     }
 }
 
@@ -87,8 +127,18 @@ pub fn job_id(text: &str) {
 pub fn url(text: &str) {
     if let Ok(url) = text.parse::<ClusterUrl>() {
         let target = format!("{}/jobs", url.prefix);
-        assert_eq!(target.parse::<http::Uri>().map(|uri| uri.path().to_owned()).ok(), Some(target), "{text}");
-        assert!(http::HeaderValue::try_from(url.host.to_string()).is_ok(), "{text}");
+        assert_eq!(
+            target
+                .parse::<http::Uri>()
+                .map(|uri| uri.path().to_owned())
+                .ok(),
+            Some(target),
+            "{text}"
+        );
+        assert!(
+            http::HeaderValue::try_from(url.host.to_string()).is_ok(),
+            "{text}"
+        );
     }
 }
 
@@ -115,7 +165,10 @@ pub fn read_response(wire: &[u8], piece: usize) -> Option<(u16, Vec<u8>)> {
 
 /// How the network cuts a response into pieces makes no difference.
 pub fn response(wire: &[u8]) {
-    assert_eq!(read_response(wire, 1), read_response(wire, wire.len().max(1)));
+    assert_eq!(
+        read_response(wire, 1),
+        read_response(wire, wire.len().max(1))
+    );
 }
 
 pub fn all(bytes: &[u8]) {

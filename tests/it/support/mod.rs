@@ -41,7 +41,11 @@ impl Gate {
     }
 
     pub fn wait(&self) {
-        drop(self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), PATIENCE, |open| !*open));
+        drop(
+            self.0
+                .1
+                .wait_timeout_while(self.0.0.lock().unwrap(), PATIENCE, |open| !*open),
+        );
     }
 }
 
@@ -55,6 +59,16 @@ pub fn flink_routes() -> Vec<(&'static str, String, &'static str)> {
         _ if segment.starts_with(':') => JOB,
         _ => segment,
     };
-    let rows = include_str!("../../data/routes.tsv").lines().skip(2).map(|line| line.split('\t').collect::<Vec<_>>());
-    rows.map(|row| (row[0], row[1].split('/').map(sample).collect::<Vec<_>>().join("/"), row[2])).collect()
+    let rows = include_str!("../../data/routes.tsv")
+        .lines()
+        .skip(2)
+        .map(|line| line.split('\t').collect::<Vec<_>>());
+    rows.map(|row| {
+        (
+            row[0],
+            row[1].split('/').map(sample).collect::<Vec<_>>().join("/"),
+            row[2],
+        )
+    })
+    .collect()
 }

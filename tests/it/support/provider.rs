@@ -38,14 +38,28 @@ impl Provider {
     pub fn start_with(address: [u8; 4], tls: Option<ServerConfig>) -> Self {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let claims = json!({"email": "ana@example.com", "email_verified": true, "groups": ["sre"]});
-        let state = State { claims, is_disabled: false, is_slow: false, key: new_key(), codes: HashMap::new() };
+        let state = State {
+            claims,
+            is_disabled: false,
+            is_slow: false,
+            key: new_key(),
+            codes: HashMap::new(),
+        };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         let server = Flink::start_at((address, 0).into(), tls, move |request, peer| {
             let is_slow = shared.lock().unwrap().is_slow;
-            if is_slow { peer.stall() } else { shared.lock().unwrap().respond(scheme, request, peer) }
+            if is_slow {
+                peer.stall()
+            } else {
+                shared.lock().unwrap().respond(scheme, request, peer)
+            }
         });
-        Self { issuer: format!("{scheme}://{}", server.address), server, state }
+        Self {
+            issuer: format!("{scheme}://{}", server.address),
+            server,
+            state,
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -64,16 +78,25 @@ impl Provider {
 
 fn new_key() -> (String, EncodingKey) {
     let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
-    (fastrand::u64(..).to_string(), EncodingKey::from_ec_der(pair.to_pkcs8v1().unwrap().as_ref()))
+    (
+        fastrand::u64(..).to_string(),
+        EncodingKey::from_ec_der(pair.to_pkcs8v1().unwrap().as_ref()),
+    )
 }
 
 impl State {
     fn sign(&self, issuer: &str, layers: &[&Value]) -> String {
         let mut claims = json!({"iss": issuer, "aud": "flink", "sub": "u1", "exp": get_current_timestamp() + 600});
         for layer in layers {
-            claims.as_object_mut().unwrap().extend(layer.as_object().unwrap().clone());
+            claims
+                .as_object_mut()
+                .unwrap()
+                .extend(layer.as_object().unwrap().clone());
         }
-        claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        claims
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
         let mut header = Header::new(Algorithm::ES256);
         header.kid = Some(self.key.0.clone());
         jsonwebtoken::encode(&header, &claims, &self.key.1).unwrap()
@@ -81,8 +104,12 @@ impl State {
 
     fn respond(&mut self, scheme: &str, request: &Message, peer: &mut Peer) {
         let issuer = format!("{scheme}://{}", request.header("host").unwrap());
-        let (path, query) = request.target().split_once('?').unwrap_or((request.target(), ""));
-        let form: HashMap<String, String> = serde_urlencoded::from_str(&(request.text() + query)).unwrap();
+        let (path, query) = request
+            .target()
+            .split_once('?')
+            .unwrap_or((request.target(), ""));
+        let form: HashMap<String, String> =
+            serde_urlencoded::from_str(&(request.text() + query)).unwrap();
         let body = match path {
             "/.well-known/openid-configuration" => json!({
                 "issuer": issuer,
@@ -98,7 +125,10 @@ impl State {
             }
             "/authorize" => {
                 let code = fastrand::u64(..).to_string();
-                let location = format!("location: {}?code={code}&state={}", form["redirect_uri"], form["state"]);
+                let location = format!(
+                    "location: {}?code={code}&state={}",
+                    form["redirect_uri"], form["state"]
+                );
                 self.codes.insert(code, form);
                 return peer.respond(302, &[&location], "");
             }
@@ -108,15 +138,21 @@ impl State {
             }
             _ => {
                 let asked = form.get("code").map(|code| {
-                    let proof = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, form["code_verifier"].as_bytes()));
-                    self.codes.remove(code).filter(|asked| asked["code_challenge"] == proof)
+                    let proof = BASE64_URL_SAFE_NO_PAD
+                        .encode(digest(&SHA256, form["code_verifier"].as_bytes()));
+                    self.codes
+                        .remove(code)
+                        .filter(|asked| asked["code_challenge"] == proof)
                 });
                 let nonce = match asked {
                     Some(Some(asked)) => json!({"nonce": asked["nonce"]}),
                     None if !self.is_disabled => json!({}),
                     _ => return peer.json(400, r#"{"error": "invalid_grant"}"#),
                 };
-                let (id, refresh) = (self.sign(&issuer, &[&nonce, &self.claims]), fastrand::u64(..).to_string());
+                let (id, refresh) = (
+                    self.sign(&issuer, &[&nonce, &self.claims]),
+                    fastrand::u64(..).to_string(),
+                );
                 json!({"token_type": "Bearer", "access_token": "a", "refresh_token": refresh, "id_token": id})
             }
         };
