@@ -3,35 +3,17 @@
 //! The product is the `flink-rest-gateway` program. This library exists for it and its tests, and
 //! has no stable API. `docs/architecture.md` says which module may import which.
 
-mod admin;
 pub mod api;
-mod app;
+pub mod app;
 mod auth;
-mod body;
-mod budget;
-pub mod cli;
+pub mod clusters;
 pub mod config;
-mod discovery;
-mod dns;
-mod failure;
 mod fleet;
 pub mod flink;
-mod forwarded;
 mod front;
-mod gzip;
-mod html;
-pub mod http1;
-mod https;
 mod kubernetes;
-mod layer;
-mod owned;
-mod pool;
-pub mod registry;
-mod rejection;
-pub mod router;
+pub mod net;
 mod server;
-mod sign_in;
+mod service;
 mod telemetry;
-mod timer;
-mod tls;
 mod upstream;

@@ -13,11 +13,11 @@ use tokio::time::Instant;
 use super::lists::{PIECE, UNREAD};
 use super::query::bad_query;
 use crate::auth::Identity;
-use crate::body::{self, Body, Response};
-use crate::budget::{Payer, Resource};
 use crate::config::Role;
 use crate::fleet::{ExportQuery, Fleet, Urgency};
-use crate::rejection::Rejection;
+use crate::service::body::{self, Body, Response};
+use crate::service::budget::{Payer, Resource};
+use crate::service::rejection::{Reason, Rejection};
 
 pub(super) async fn respond(
     fleet: &Fleet,
@@ -35,7 +35,7 @@ pub(super) async fn respond(
     if fleet.has_site_at(&query.url) {
         return Err(Rejection::fixed(
             503,
-            "loop",
+            Reason::Loop,
             "this gateway is among its own sites; remove it from `sites`",
         ));
     }

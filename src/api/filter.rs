@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 use super::query::{Query, bad_query};
 use crate::fleet::{Listed, Verdict};
 use crate::flink::wire::JobState;
-use crate::rejection::Rejection;
+use crate::service::rejection::Rejection;
 
 /// Each is tried on every cluster.
 const MOST_PATTERNS: usize = 16;

@@ -12,10 +12,10 @@ use tokio::task::coop::consume_budget;
 
 use super::filter::Filter;
 use super::json::{self, JobDetails, JobStatus, Sums, Unreachable};
-use crate::body::{self, Body, Response};
-use crate::budget::{Charge, Payer, Resource};
-use crate::failure::{Failure, MaybeSent};
 use crate::fleet::{Status, View};
+use crate::service::body::{self, Body, Response};
+use crate::service::budget::{Charge, Payer, Resource};
+use crate::service::failure::{Failure, MaybeSent};
 
 /// With the entry that passes it, a piece mostly fits in 16 KiB.
 pub(super) const PIECE: usize = 15 * 1024;

@@ -1,6 +1,6 @@
 //! The query of the fleet's routes, as checked keys and values.
 
-use crate::rejection::Rejection;
+use crate::service::rejection::{Reason, Rejection};
 
 /// Those of any route, and other words for them.
 const KEYS: [&str; 8] = [
@@ -21,7 +21,7 @@ const LONGEST_CLUSTERS: usize = 8 * 1024;
 pub struct Query(Vec<(&'static str, String)>);
 
 pub fn bad_query(text: String) -> Rejection {
-    Rejection::new(400, "bad-request", text)
+    Rejection::new(400, Reason::BadRequest, text)
 }
 
 impl Query {

@@ -9,11 +9,11 @@ use super::lists::List;
 use super::query::Query;
 use super::{export, fleet_page};
 use crate::auth::Identity;
-use crate::body::{self, Response};
-use crate::budget::Payer;
 use crate::fleet::Fleet;
 use crate::flink::JobId;
-use crate::rejection::Rejection;
+use crate::service::body::{self, Response};
+use crate::service::budget::Payer;
+use crate::service::rejection::Rejection;
 
 const OPENAPI: &str = include_str!("../../docs/openapi.json");
 const JOB_FILTERS: &[&str] = &["cluster", "state", "name", "health"];

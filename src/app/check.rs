@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::Loaded;
 use crate::auth::Auth;
 use crate::config::{Access, ClusterUrl, Files, Kubernetes, Scheme, Source};
-use crate::discovery::Discovery;
+use crate::kubernetes::discovery::Discovery;
 use crate::telemetry::{self, Metrics};
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);

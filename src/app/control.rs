@@ -12,11 +12,11 @@ use tracing::{error, info, warn};
 
 use super::Loaded;
 use crate::auth::Auth;
+use crate::clusters::pool::Resolver;
+use crate::clusters::registry::Registry;
 use crate::config::{Access, Config, Files, LastAccess, Problems, Source};
-use crate::discovery::Discovery;
 use crate::front::Gateway;
-use crate::pool::Resolver;
-use crate::registry::Registry;
+use crate::kubernetes::discovery::Discovery;
 use crate::upstream::Fetcher;
 
 const UPKEEP: Duration = Duration::from_secs(1);

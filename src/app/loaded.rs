@@ -7,12 +7,12 @@ use http::HeaderValue;
 use rustls::ServerConfig;
 
 use crate::auth::Auth;
+use crate::clusters::registry::Registry;
+use crate::clusters::router::Router;
 use crate::config::{Config, Effective, Files, Own, Problems, TlsFiles};
 use crate::flink::ClusterName;
 use crate::front::Snapshot;
-use crate::registry::Registry;
-use crate::router::Router;
-use crate::tls::{self, Connector};
+use crate::net::tls::{self, Connector};
 
 pub(super) struct Loaded {
     pub config: Config,

@@ -1,8 +1,11 @@
 //! Wiring: starts the parts, keeps them up to date on the control thread, and shuts them down.
 
+mod admin;
 mod check;
+pub mod cli;
 mod control;
 mod loaded;
+mod name_server;
 mod shutdown;
 mod specs;
 
@@ -22,15 +25,15 @@ use control::Control;
 use loaded::Loaded;
 use shutdown::Shutdown;
 
-use crate::admin::Admin;
+use crate::app::admin::Admin;
+use crate::app::name_server::NameServer;
 use crate::auth::{Auth, Reviewer};
-use crate::budget::{Budget, ClientLimits, Plan};
 use crate::config::{Access, Clients, Config, Files, Scheme, Source};
-use crate::discovery::Discovery;
-use crate::dns::NameServer;
 use crate::front::{self, Gateway};
-use crate::layer::leak;
+use crate::kubernetes::discovery::Discovery;
 use crate::server::{self, Connections, IoThreads, Listener, Server};
+use crate::service::budget::{Budget, ClientLimits, Plan};
+use crate::service::layer::{erase, leak};
 use crate::telemetry::{self, Metrics, Spans};
 use crate::upstream::{self, Fetcher};
 
@@ -98,12 +101,12 @@ pub async fn serve(source: Source) -> Result<()> {
         metrics: metrics.clone(),
         spans,
     });
-    let (upstream, for_polls) = upstream::stack(
+    let upstream = upstream::stack(
         config.clients.stall_timeout.0,
         shutdown.give_up.clone(),
         metrics.shared_reads.clone(),
     );
-    let fetcher = Fetcher::new(for_polls, budget);
+    let fetcher = Fetcher::new(erase(upstream.clone()), budget);
     let tls = Arc::new(ArcSwapOption::new(loaded.tls.clone()));
     let mut control = Control::new(
         source,

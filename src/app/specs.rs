@@ -8,14 +8,14 @@ use rustls::pki_types::ServerName;
 use url::Host;
 
 use super::loaded::Loaded;
+use crate::clusters::pool::{Destination, Origin, Via};
+use crate::clusters::registry::Spec;
 use crate::config::{ClusterEntry, ClusterUrl, Dial, Effective, ForwardedHeader, Own, Scheme};
-use crate::discovery::{Discovered, Discovery, PodAddress};
 use crate::fleet::SiteRoute;
 use crate::flink::ClusterName;
 use crate::flink::operator::ManagedClusters;
+use crate::kubernetes::discovery::{Discovered, Discovery, PodAddress};
 use crate::kubernetes::is_in_a_pod;
-use crate::pool::{Destination, Origin, Via};
-use crate::registry::Spec;
 
 impl Loaded {
     /// Where two have one name, the file comes first, then a Service, a blue/green name, and last a site.

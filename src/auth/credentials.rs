@@ -7,11 +7,11 @@ use base64::prelude::BASE64_STANDARD;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
-use crate::rejection::Rejection;
+use crate::service::rejection::{Reason, Rejection};
 
 pub(super) const BAD_CREDENTIALS: Rejection = Rejection::fixed(
     401,
-    "bad-credentials",
+    Reason::BadCredentials,
     "the credentials are not valid; check the token or certificate, and its audience and expiry",
 );
 

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use wildmatch::WildMatchPattern;
 
 use super::fingerprint::digest_of;
-use crate::budget::Account;
 use crate::config::{AuthSection, Role};
+use crate::service::budget::Account;
 
 pub(super) const ANONYMOUS: &str = "anonymous";
 

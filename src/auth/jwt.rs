@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::provider::{Claims, Denial, Issuer};
 use crate::config::{Files, JwtEntry, Problems};
-use crate::rejection::Rejection;
+use crate::service::rejection::{Reason, Rejection};
 
 const UNAVAILABLE: Rejection = Rejection::fixed(
     503,
-    "issuer-unavailable",
+    Reason::IssuerUnavailable,
     "the key that signed the token is not known, and its issuer does not respond; try again, or see the gateway's log",
 );
 
@@ -46,7 +46,7 @@ impl JwtIssuers {
         let refusal = |cause| {
             Rejection::new(
                 401,
-                "bad-credentials",
+                Reason::BadCredentials,
                 format!("the JWT {cause}; get a new one"),
             )
         };

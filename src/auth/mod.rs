@@ -8,6 +8,7 @@ mod jwt;
 mod provider;
 mod review;
 mod session;
+pub mod sign_in;
 mod tokens;
 mod verified;
 
@@ -30,8 +31,8 @@ use verified::Verified;
 
 use crate::config::{Access, AuthSection, Files, Problems, Role};
 use crate::flink::ClusterName;
-use crate::rejection::Rejection;
-use crate::tls::{ClientCertificate, ClientVerifier};
+use crate::net::tls::{ClientCertificate, ClientVerifier};
+use crate::service::rejection::{Reason, Rejection};
 
 /// How long a JWT is taken without another look at its issuer's keys, in seconds.
 const JWT_REMEMBERED_FOR: u64 = 60;
@@ -201,11 +202,11 @@ impl Auth {
         );
         if self.has_logins && identity.is_anonymous() {
             let fix = "; sign in at /auth/login, or send a token as Bearer or as the Basic password, or a client certificate";
-            Rejection::new(401, "login-required", facts + fix)
+            Rejection::new(401, Reason::LoginRequired, facts + fix)
         } else {
             Rejection::new(
                 403,
-                "forbidden",
+                Reason::Forbidden,
                 facts + "; ask whoever runs the gateway for a grant in auth.grants",
             )
         }

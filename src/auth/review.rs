@@ -16,7 +16,7 @@ use tracing::warn;
 use super::credentials::BAD_CREDENTIALS;
 use super::fingerprint::{Fingerprint, fingerprint};
 use crate::kubernetes;
-use crate::rejection::Rejection;
+use crate::service::rejection::{Reason, Rejection};
 use crate::telemetry::Occasional;
 
 /// Also how long a revoked token may go on working.
@@ -91,7 +91,7 @@ impl Reviewer {
                 }
                 let text =
                     "Kubernetes could not check the token; try again, or see the gateway's log";
-                Err(Rejection::fixed(503, "review-unavailable", text))
+                Err(Rejection::fixed(503, Reason::ReviewUnavailable, text))
             }
         }
     }

@@ -159,7 +159,7 @@ impl FromStr for ForwardedHeader {
             "authorization" | "cookie" => {
                 Err("cannot hold authorization or cookie: a cluster gets no credential")
             }
-            _ if crate::http1::is_for_one_hop(&name)
+            _ if crate::net::http1::is_for_one_hop(&name)
                 || matches!(name.as_str(), "host" | "expect" | "accept-encoding") =>
             {
                 Err(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::budget::{Budget, Charge, Priority, Resource};
+use crate::service::budget::{Budget, Charge, Priority, Resource};
 
 #[derive(Default)]
 pub(super) struct Allowance(Arc<AtomicUsize>);

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use super::health::Summary;
 use super::site::{ClusterLine, Line, ResourceLine};
 use super::view::{Entry, View};
-use crate::budget::Resource;
 use crate::flink::JobId;
+use crate::service::budget::Resource;
 
 impl View {
     /// Each item is one line, without its end. `asked` is when the request came.

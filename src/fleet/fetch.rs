@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use crate::registry::Cluster;
+use crate::clusters::registry::Cluster;
 use crate::upstream::Fetcher;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);

@@ -10,9 +10,9 @@ use tokio::time::sleep;
 use super::fetch::{self, TIMEOUT};
 use super::health::{Check, Checkpointing, Facts, Run, Tracker};
 use super::member::Member;
-use crate::failure::{Failure, MaybeSent};
+use crate::clusters::registry::Cluster;
 use crate::flink::job_details::{CheckpointStats, Exceptions, Metric};
-use crate::registry::Cluster;
+use crate::service::failure::{Failure, MaybeSent};
 use crate::upstream::Fetcher;
 
 /// After a poll, this many requests go at once, and the rest a pause apart.

@@ -9,8 +9,8 @@ use super::member::{Member, Urgency};
 use super::roster::Fleet;
 use super::shared::{CATCH_UP, REFRESH_GAP, REFRESH_TIMEOUT, SETTLING};
 use super::status::Reachability;
-use crate::budget::{Payer, Resource};
 use crate::flink::{ClusterName, Subject};
+use crate::service::budget::{Payer, Resource};
 
 /// How much is refreshed before the index is believed.
 #[derive(Clone, Copy, PartialEq)]

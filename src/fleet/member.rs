@@ -12,8 +12,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::site_state::SiteState;
 use super::status::Status;
+use crate::clusters::registry::Cluster;
 use crate::flink::ClusterName;
-use crate::registry::Cluster;
 
 pub(super) struct Member {
     pub name: ClusterName,

@@ -14,10 +14,10 @@ use super::index::Index;
 use super::member::Member;
 use super::shared::{REFRESH_GAP, Shared};
 use super::status::{Reachability, Status};
+use crate::clusters::registry::Cluster;
 use crate::flink::wire::{
     Application, ApplicationList, Job, JobList, MOST_ENTRIES, Overview, UiConfig,
 };
-use crate::registry::Cluster;
 use crate::upstream::Fetcher;
 
 /// In place of `REFRESH_GAP`, right after a change.

@@ -18,10 +18,10 @@ use super::site::Site;
 use super::site_state::SiteState;
 use super::status::Status;
 use super::{health_checks, poll};
+use crate::clusters::registry::Registry;
 use crate::config::FleetSection;
 use crate::flink::operator::ManagedClusters;
 use crate::flink::{Class, ClusterName, JobId, Operation};
-use crate::registry::Registry;
 use crate::upstream::Fetcher;
 
 #[derive(Default)]

@@ -12,9 +12,9 @@ use super::shared::{CATCH_UP, REFRESH_GAP, REFRESH_TIMEOUT, SETTLING};
 use super::site::ExportQuery;
 use super::site_state::SiteState;
 use super::status::{Reachability, Status};
-use crate::budget::{Charge, Payer, Resource};
 use crate::flink::ClusterName;
 use crate::flink::operator::Managed;
+use crate::service::budget::{Charge, Payer, Resource};
 
 /// Lists do not wait for a cluster whose polls take this long.
 const SLOW: Duration = Duration::from_secs(2);

@@ -9,13 +9,13 @@ use tokio::time::sleep;
 
 use super::record::{Record, Target};
 use super::state::Gateway;
+use crate::auth::sign_in::SignInRoute;
 use crate::auth::{Auth, Cookies, Identity};
-use crate::body::{Request, Response};
-use crate::budget::Priority;
-use crate::layer::{Middleware, Next, extension};
-use crate::rejection::Rejection;
 use crate::server::{Client, memory_of};
-use crate::sign_in::SignInRoute;
+use crate::service::body::{Request, Response};
+use crate::service::budget::Priority;
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next, extension};
 
 /// Sets `Record::identity`, and for a session `Record::has_session` and perhaps `Record::cookies`.
 #[derive(Clone)]
@@ -64,7 +64,7 @@ async fn identify(
     };
     if outcome
         .as_ref()
-        .is_err_and(|rejection| rejection.reason.0 == "bad-credentials")
+        .is_err_and(|rejection| rejection.reason == Reason::BadCredentials)
         && let Some(delay) = gateway.guesses.delay_for(Record::of(request).address)
         && let Ok(_payer) = charge_to("guessing")
     {

@@ -4,11 +4,11 @@ use arc_swap::ArcSwap;
 
 use super::record::{Record, Target};
 use super::state::Snapshot;
-use crate::body::{Request, Response};
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
-use crate::router::UNKNOWN_HOST;
-use crate::sign_in::SignInRoute;
+use crate::auth::sign_in::SignInRoute;
+use crate::clusters::router::UNKNOWN_HOST;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 
 /// A request by id needs the role on some cluster here, and on its own once `locate` has found that.
 #[derive(Clone)]

@@ -5,11 +5,11 @@ use http::StatusCode;
 use http::uri::PathAndQuery;
 
 use super::state::Snapshot;
-use crate::body::{Request, Response};
+use crate::auth::sign_in::redirect;
 use crate::config::PublicUrl;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
-use crate::sign_in::redirect;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 
 #[derive(Clone)]
 pub(super) struct BasePath(pub &'static ArcSwap<Snapshot>);

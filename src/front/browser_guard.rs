@@ -6,24 +6,24 @@ use http::{HeaderValue, Method, StatusCode};
 
 use super::record::Record;
 use super::state::Snapshot;
-use crate::body::{Request, Response};
-use crate::failure::ClientError;
+use crate::auth::sign_in::{Home, login_url, redirect, untrusted_page};
+use crate::clusters::forwarded::is_cross_origin;
+use crate::clusters::router::{Prefix, UNKNOWN_HOST, authority_of, is_browser, opens_a_page};
 use crate::flink::{Class, Operation};
-use crate::forwarded::is_cross_origin;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
-use crate::router::{Prefix, UNKNOWN_HOST, authority_of, is_browser, opens_a_page};
-use crate::sign_in::{Home, login_url, redirect, untrusted_page};
+use crate::service::body::{Request, Response};
+use crate::service::failure::ClientError;
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 const SERVICE_WORKER: Rejection = Rejection::fixed(
     403,
-    "untrusted-page",
+    Reason::UntrustedPage,
     "a cluster's page may not install a service worker",
 );
 const CROSS_SITE: Rejection = Rejection::fixed(
     403,
-    "cross-site",
+    Reason::CrossSite,
     "a page from another site may only read; make this request from the cluster's own page, or with curl. \
      A proxy in front must pass on Host with its port, or set X-Forwarded-Host",
 );

@@ -3,12 +3,12 @@
 use http::Version;
 
 use super::record::{Record, Target};
-use crate::body::{Request, Response};
-use crate::budget::{Budget, Priority};
 use crate::flink::Class;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
 use crate::server::memory_of;
+use crate::service::body::{Request, Response};
+use crate::service::budget::{Budget, Priority};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 
 /// Sets `Record::payer`.
 #[derive(Clone)]

@@ -1,11 +1,11 @@
 //! Compresses the response to a read, for a client that asks. Flink's own clients never do.
 
 use super::record::Record;
-use crate::body::{Request, Response, map_body};
-use crate::budget::Resource;
-use crate::gzip;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response, map_body};
+use crate::service::budget::Resource;
+use crate::service::gzip;
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 
 #[derive(Clone)]
 pub(super) struct Compress;

@@ -13,8 +13,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use crate::budget::{Budget, Payer, Priority, Resource};
-use crate::gzip;
+use crate::service::budget::{Budget, Payer, Priority, Resource};
+use crate::service::gzip;
 
 const MOST_FILES: usize = 512;
 /// A cluster whose files never repeat can keep the helper thread busy.
@@ -112,8 +112,8 @@ impl CompressedFiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::budget::Plan;
-    use crate::layer::leak;
+    use crate::service::budget::Plan;
+    use crate::service::layer::leak;
 
     #[tokio::test]
     async fn a_file_is_compressed_once_and_old_ones_make_room() {

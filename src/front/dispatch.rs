@@ -4,20 +4,20 @@ use super::record::{Record, Target};
 use super::state::Gateway;
 use crate::api::OwnRoute;
 use crate::auth::Cookies;
-use crate::body::{Request, Response};
-use crate::failure::Failure;
+use crate::auth::sign_in::{SignInRoute, Visit};
+use crate::clusters::forwarded::base_path;
 use crate::flink::wire::error_text;
-use crate::forwarded::base_path;
-use crate::layer::Next;
-use crate::rejection::{REASON, Rejection};
-use crate::sign_in::{SignInRoute, Visit};
+use crate::service::body::{Request, Response};
+use crate::service::failure::Failure;
+use crate::service::rejection::{REASON, Rejection};
+use crate::service::untyped::Next;
 
 pub(super) struct Dispatch<U> {
     pub gateway: &'static Gateway,
     pub upstream: U,
 }
 
-impl<U: Next<Failure>> Next for Dispatch<U> {
+impl<U: crate::service::layer::HttpService<Failure>> Next for Dispatch<U> {
     async fn run(&self, request: &mut Request) -> Result<Response, Rejection> {
         let record = Record::of(request);
         if let Target::Own(route) = record.route().target {
@@ -26,7 +26,11 @@ impl<U: Next<Failure>> Next for Dispatch<U> {
         if let Target::SignIn(route, _) = record.route().target {
             return Box::pin(sign_in(self.gateway, route, request)).await;
         }
-        let outcome = self.upstream.run(request).await;
+        let record = record.clone();
+        let sent = std::mem::take(request);
+        request.extensions_mut().insert(record);
+        *request.version_mut() = sent.version();
+        let outcome = tower::ServiceExt::oneshot(self.upstream.clone(), sent).await;
         let call = Record::of(request)
             .call
             .as_ref()

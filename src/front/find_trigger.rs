@@ -10,11 +10,11 @@ use http::StatusCode;
 use super::locate::not_found;
 use super::record::{Record, Route, Target};
 use super::state::Gateway;
-use crate::body::{Body, Request, Response, head_of};
 use crate::fleet::{Care, Miss};
 use crate::flink::{ClusterName, Operation, Subject};
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Body, Request, Response, head_of};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 const MOST_ASKED: usize = 16;

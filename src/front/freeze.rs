@@ -2,10 +2,10 @@
 
 use super::record::Record;
 use super::savepoint::leaves_the_job_running;
-use crate::body::{Request, Response};
 use crate::flink::{Class, Operation};
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ async fn check(request: &mut Request, call: &Call) -> Result<(), Rejection> {
         "cluster {cluster} is frozen: {reason}. Until the freeze is lifted, nobody, {who} included, can deploy, \
          cancel, stop or rescale; reads, savepoints and checkpoints still work"
     );
-    Err(Rejection::new(403, "frozen", text))
+    Err(Rejection::new(403, Reason::Frozen, text))
 }
 
 #[cfg(test)]
@@ -74,7 +74,7 @@ mod tests {
             assert_eq!(
                 verdict(
                     EnforceFreeze,
-                    request.map(|_| crate::body::Body::full(body))
+                    request.map(|_| crate::service::body::Body::full(body))
                 )
                 .await,
                 expected,

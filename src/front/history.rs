@@ -4,15 +4,15 @@ use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Method};
 
 use super::record::Record;
-use crate::body::{Request, Response};
 use crate::fleet::Fleet;
 use crate::flink::Operation;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next};
 
 const READ_ONLY: Rejection = Rejection::fixed(
     403,
-    "history-server",
+    Reason::HistoryServer,
     "this cluster is a History Server, which only serves reads with GET; send the request to a JobManager",
 );
 

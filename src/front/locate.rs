@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::record::{Record, Target};
 use super::savepoint::leaves_the_job_running;
 use super::state::Gateway;
-use crate::body::{Request, Response};
+use crate::clusters::registry::Cluster;
 use crate::fleet::{Care, Miss};
 use crate::flink::{ClusterName, Operation, Subject};
-use crate::layer::{Middleware, Next, extension};
-use crate::registry::Cluster;
-use crate::rejection::Rejection;
 use crate::server::Client;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next, extension};
 use crate::upstream::{Call, Caller};
 
 /// Sets `Record::call` and inserts the `Call`, unless the route is one of the gateway's own.
@@ -96,14 +96,14 @@ async fn find(
 
 const NO_CLUSTER_NAMED: Rejection = Rejection::fixed(
     400,
-    "no-cluster-named",
+    Reason::NoClusterNamed,
     "only a cluster can serve this; put /clusters/NAME before the path, as in \
      `flink run -m http://GATEWAY/clusters/NAME`. /clusters lists the names",
 );
 
 const STILL_DISCOVERING: Rejection = Rejection::fixed(
     503,
-    "fleet-incomplete",
+    Reason::FleetIncomplete,
     "Kubernetes or a site has not listed all of the clusters; try again, or see the gateway's log",
 );
 
@@ -114,7 +114,7 @@ fn unknown_cluster(name: &str) -> Rejection {
     };
     Rejection::new(
         503,
-        "unknown-cluster",
+        Reason::UnknownCluster,
         cause + "; /clusters lists the known ones",
     )
 }
@@ -124,7 +124,7 @@ pub(super) fn not_found(subject: Subject, miss: &Miss) -> Rejection {
     match miss {
         Miss::Nowhere => Rejection::new(
             404,
-            "unknown-id",
+            Reason::UnknownId,
             format!("no cluster has the {noun} {id}; /jobs/overview lists the fleet's jobs"),
         ),
         Miss::Undiscovered => STILL_DISCOVERING,
@@ -134,14 +134,14 @@ pub(super) fn not_found(subject: Subject, miss: &Miss) -> Rejection {
             let text = format!(
                 "the {noun} {id} may be on a cluster that does not respond: {silent}. Try again"
             );
-            Rejection::new(503, "fleet-incomplete", text)
+            Rejection::new(503, Reason::FleetIncomplete, text)
         }
         Miss::Ambiguous(owners) => {
             let urls = list(owners, |owner| format!("/clusters/{owner}/{noun}s/{id}"));
             let text = format!(
                 "several clusters have the {noun} {id}, so nothing was sent; use one of {urls}"
             );
-            Rejection::new(400, "ambiguous-id", text)
+            Rejection::new(400, Reason::AmbiguousId, text)
         }
     }
 }

@@ -31,10 +31,11 @@ use tower::ServiceBuilder;
 
 pub use state::{Gateway, Snapshot};
 
-use crate::failure::Failure;
-use crate::layer::{Around, Next, Stack, erase, leak};
+use crate::service::failure::Failure;
+use crate::service::layer::HttpService;
+use crate::service::untyped::{Around, Stack, erase, leak};
 
-pub fn stack(gateway: &'static Gateway, upstream: impl Next<Failure> + 'static) -> Stack {
+pub fn stack(gateway: &'static Gateway, upstream: impl HttpService<Failure>) -> Stack {
     let Gateway {
         snapshot,
         fleet,

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use http::HeaderValue;
 
 use crate::api::OwnRoute;
+use crate::auth::sign_in::SignInRoute;
 use crate::auth::{Cookies, Identity};
-use crate::body::Request;
-use crate::budget::Payer;
+use crate::clusters::registry::Cluster;
+use crate::clusters::router::Prefix;
 use crate::config::{Log, Role};
 use crate::flink::{Classification, Subject};
-use crate::layer::extension;
-use crate::registry::Cluster;
-use crate::router::Prefix;
-use crate::sign_in::SignInRoute;
+use crate::service::body::Request;
+use crate::service::budget::Payer;
+use crate::service::untyped::extension;
 use crate::upstream::Call;
 
 /// Each field is set by one layer.

@@ -8,11 +8,11 @@ use http::{HeaderValue, Method, StatusCode};
 use super::record::{Record, Route};
 use super::state::Snapshot;
 use crate::auth::Cookies;
-use crate::body::{Request, Response, head_of};
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
-use crate::router::{is_browser, opens_a_page};
-use crate::sign_in::{Home, login_url, redirect, refusal_page};
+use crate::auth::sign_in::{Home, login_url, redirect, refusal_page};
+use crate::clusters::router::{is_browser, opens_a_page};
+use crate::service::body::{Request, Response, head_of};
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next};
 
 /// Also writes `Record::cookies`, which must reach the browser whatever the outcome.
 #[derive(Clone)]
@@ -59,8 +59,10 @@ fn for_a_person(
     let record = Record::of(request);
     let is_on_a_cluster = record.route.as_ref().and_then(Route::origin).is_some();
     let home = Home::of(request, router, is_on_a_cluster);
-    let signing_in_helps = matches!(rejection.reason.0, "login-required" | "session-ended")
-        && auth.anonymous.can_sign_in;
+    let signing_in_helps = matches!(
+        rejection.reason,
+        Reason::LoginRequired | Reason::SessionEnded
+    ) && auth.anonymous.can_sign_in;
     if signing_in_helps && request.method() == Method::GET {
         let root = home
             .as_ref()

@@ -3,9 +3,9 @@
 use http::{HeaderName, HeaderValue};
 
 use super::record::Record;
-use crate::body::{Request, Response};
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 

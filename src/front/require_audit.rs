@@ -1,15 +1,15 @@
 //! Sends no request that must be audited while the log cannot be written.
 
 use super::record::Record;
-use crate::body::{Request, Response};
 use crate::flink::Class;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next};
 use crate::telemetry;
 
 const NO_AUDIT: Rejection = Rejection::fixed(
     503,
-    "audit-unavailable",
+    Reason::AuditUnavailable,
     "this request must be audited, and the gateway's log cannot be written, so nothing was sent; check what reads its standard error",
 );
 

@@ -7,13 +7,13 @@ use http::{Method, Version};
 use super::record::{Record, Route, Target};
 use super::state::Snapshot;
 use crate::api::OwnRoute;
-use crate::body::{Request, Response};
-use crate::failure::ClientError;
+use crate::auth::sign_in::SignInRoute;
+use crate::clusters::router::{Match, Prefix, authority_of, is_browser};
 use crate::flink::classify;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
-use crate::router::{Match, Prefix, authority_of, is_browser};
-use crate::sign_in::SignInRoute;
+use crate::service::body::{Request, Response};
+use crate::service::failure::ClientError;
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next};
 use crate::upstream::has_been_forwarded;
 
 /// Sets `Record::route`.
@@ -53,7 +53,7 @@ fn route(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<Route, Rejec
     if has_been_forwarded(headers) {
         let text =
             "the request came back to this gateway; point the cluster's URL at its JobManager";
-        return Err(Rejection::fixed(503, "loop", text));
+        return Err(Rejection::fixed(503, Reason::Loop, text));
     }
 
     let Snapshot {

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::record::Record;
-use crate::body::Request;
-use crate::failure::ClientError;
+use crate::service::body::Request;
+use crate::service::failure::ClientError;
 
 const LARGEST_BODY: usize = 64 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use crate::auth::{Auth, Guesses, Reviewer};
-use crate::budget::Budget;
+use crate::clusters::registry::Registry;
+use crate::clusters::router::Router;
 use crate::config::Log;
 use crate::fleet::Fleet;
-use crate::registry::Registry;
-use crate::router::Router;
+use crate::service::budget::Budget;
 use crate::telemetry::{Metrics, Spans};
 
 pub struct Gateway {

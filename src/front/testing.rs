@@ -8,15 +8,15 @@ use serde_json::Value;
 use super::record::{Record, Route, Target};
 use super::state::Snapshot;
 use crate::auth::Auth;
-use crate::body::{self, Body, Request, Response};
-use crate::budget::{Budget, Plan, Priority};
+use crate::clusters::registry::test_cluster_with;
+use crate::clusters::router::{Prefix, Router};
 use crate::config::{Access, Config};
 use crate::flink::classify;
-use crate::layer::{Middleware, NextFn, leak};
-use crate::registry::test_cluster_with;
-use crate::rejection::Rejection;
-use crate::router::{Prefix, Router};
 use crate::server::test_client;
+use crate::service::body::{self, Body, Request, Response};
+use crate::service::budget::{Budget, Plan, Priority};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, NextFn, leak};
 use crate::upstream::{Call, Caller};
 
 pub(super) struct Setting {
@@ -117,5 +117,5 @@ pub(super) async fn verdict(
 ) -> &'static str {
     through(layer, &mut request)
         .await
-        .map_or_else(|rejection| rejection.reason.0, |_| "passed")
+        .map_or_else(|rejection| rejection.reason.as_str(), |_| "passed")
 }

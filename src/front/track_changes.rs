@@ -1,10 +1,10 @@
 //! Tells the fleet of a request that reached a cluster, however it ended, so that the next list shows its effect.
 
 use super::record::Record;
-use crate::body::{Request, Response};
 use crate::fleet::Fleet;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 
 #[derive(Clone)]
 pub(super) struct TrackChanges(pub &'static Fleet);

@@ -7,12 +7,12 @@ use http_body::Body as _;
 
 use super::record::Record;
 use super::state::Snapshot;
-use crate::body::{Body, Request, Response, buffered, map_body};
+use crate::auth::sign_in::{Home, ui_bar};
+use crate::clusters::router::{Prefix, opens_a_page};
 use crate::flink::Operation;
-use crate::layer::{Middleware, Next};
-use crate::rejection::Rejection;
-use crate::router::{Prefix, opens_a_page};
-use crate::sign_in::{Home, ui_bar};
+use crate::service::body::{Body, Request, Response, buffered, map_body};
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 /// Flink's is a tenth of this. A larger page is passed on as it is.

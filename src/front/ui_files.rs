@@ -7,12 +7,12 @@ use http_body::Body as _;
 use super::compressed_files::CompressedFiles;
 use super::last_sent::{LastSent, Place, Version};
 use super::record::Record;
-use crate::body::{Body, Request, Response, buffered, is_html};
-use crate::budget::{Budget, Resource};
 use crate::flink::Operation;
-use crate::gzip;
-use crate::layer::{Middleware, Next, leak};
-use crate::rejection::Rejection;
+use crate::service::body::{Body, Request, Response, buffered, is_html};
+use crate::service::budget::{Budget, Resource};
+use crate::service::gzip;
+use crate::service::rejection::Rejection;
+use crate::service::untyped::{Middleware, Next, leak};
 use crate::upstream::Call;
 
 /// The log viewer's script is over 3 MB.

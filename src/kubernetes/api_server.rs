@@ -24,7 +24,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
 use tracing::warn;
 
-use super::proxy::{self, Dialer, Stream};
+use crate::net::proxy::{self, Dialer, Stream};
 
 /// An exec plugin may open a browser, so it is not run for each refused request.
 const RENEWALS_APART: Duration = Duration::from_secs(10);

@@ -1,13 +1,12 @@
-//! The one way to the API server, shared by discovery, token reviews and the requests that go through it to a pod.
+//! Kubernetes: the one way to the API server, and the discovery of clusters through it.
 
 mod api_server;
-mod proxy;
+pub mod discovery;
 
 use anyhow::Result;
 use kube::Client;
 
 pub use api_server::ApiServer;
-pub use proxy::{Stream, from_environment as proxy_for, tunnel};
 
 pub async fn client() -> Result<Client> {
     Ok(ApiServer::get().await?.client())

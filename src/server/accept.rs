@@ -20,9 +20,9 @@ use super::service::Server;
 use super::splice::SplicedSocket;
 use super::{http1, http2};
 use crate::config::Scheme;
-use crate::failure::ClientError;
+use crate::net::tls::{self, ClientCertificate};
+use crate::service::failure::ClientError;
 use crate::telemetry::Occasional;
-use crate::tls::{self, ClientCertificate};
 
 /// What a TLS connection may hold: in its handshake, and with HTTP/1.
 const HANDSHAKE_MEMORY: usize = 96 * 1024;

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::client::Client;
 use super::listen::UNSENT_IN_KERNEL;
 use super::splice::Pipe;
-use crate::budget::{Charge, Payer, Resource};
 use crate::config::Scheme;
+use crate::service::budget::{Charge, Payer, Resource};
 
 /// Below this, the setting up costs more than it saves.
 const SMALLEST: u64 = 512 * 1024;
@@ -68,6 +68,6 @@ impl Bulk {
     }
 
     pub fn end_with(self, last_piece: Bytes) -> Bytes {
-        crate::owned::bytes_holding(last_piece, (self.memory, self.pipe))
+        crate::service::owned::bytes_holding(last_piece, (self.memory, self.pipe))
     }
 }

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 
 use super::socket::Socket;
 use super::splice::Splicer;
-use crate::body::Request;
 use crate::config::Scheme;
-use crate::layer::extension;
-use crate::tls::ClientCertificate;
+use crate::net::tls::ClientCertificate;
+use crate::service::body::Request;
+use crate::service::untyped::extension;
 
 /// An idle plain connection, with hyper's first buffer.
 pub(super) const CONNECTION_MEMORY: usize = 16 * 1024;
@@ -191,6 +191,6 @@ pub fn test_client(host: u8) -> Arc<Client> {
         socket,
         ([127, 0, 0, host], 1).into(),
         Scheme::Http,
-        crate::layer::leak(ClientMemory::new(usize::MAX)),
+        crate::service::layer::leak(ClientMemory::new(usize::MAX)),
     ))
 }

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::client::{Client, ClientMemory};
-use crate::budget::ClientLimits;
+use crate::service::budget::ClientLimits;
 
 const GRACE: Duration = Duration::from_secs(1);
 

@@ -23,10 +23,10 @@ use super::http1_io::{Exchange, Http1Io, Timeouts};
 use super::rarely::rarely;
 use super::request_body::RequestBody;
 use super::service::{GRACE, LARGEST_HEAD, Server};
-use crate::body::{Body, Ending, Response};
 use crate::config::Scheme;
-use crate::failure::ClientError;
-use crate::http1::lists;
+use crate::net::http1::lists;
+use crate::service::body::{Body, Ending, Response};
+use crate::service::failure::ClientError;
 
 /// How long a refused upload is read and thrown away, so that the refusal is not lost to a reset.
 const LINGER: Duration = Duration::from_secs(30);
@@ -149,7 +149,7 @@ async fn respond(
         request.map(|body| request_body(server, body, is_withheld, exchange)),
         client,
     );
-    let mut response = *responding.await;
+    let mut response = responding.await;
 
     let is_body_unread = exchange.is_body_unread.load(Relaxed);
     if is_body_unread {

@@ -18,8 +18,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::Client;
 use super::listen::UNSENT_IN_KERNEL;
-use crate::failure::ClientError;
-use crate::timer::Timer;
+use crate::net::timer::Timer;
+use crate::service::failure::ClientError;
 
 /// Hyper's read buffer starts at this size. It grows for a large head or body, and then stays.
 const FIRST_BUFFER: usize = 8 * 1024;

@@ -24,9 +24,9 @@ use tokio::time::{sleep, timeout};
 use super::client::Client;
 use super::request_body::RequestBody;
 use super::service::{GRACE, LARGEST_HEAD, Server};
-use crate::body::Body;
-use crate::budget::Payer;
-use crate::owned::bytes_holding;
+use crate::service::body::Body;
+use crate::service::budget::Payer;
+use crate::service::owned::bytes_holding;
 
 const STREAMS: u32 = 100;
 const STREAM_WINDOW: u32 = 256 * 1024;

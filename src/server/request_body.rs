@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::failure::{ClientError, Failure};
-use crate::timer::Timer;
+use crate::net::timer::Timer;
+use crate::service::failure::{ClientError, Failure};
 
 /// Not tower-http's `TimeoutBody`, which hides the body's length.
 pub(super) struct RequestBody<B> {

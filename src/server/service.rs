@@ -10,11 +10,11 @@ use tracing::warn;
 
 use super::client::Client;
 use super::connections::Connections;
-use crate::body::{Request, Response};
 use crate::config::Clients;
-use crate::failure::ClientError;
-use crate::layer::Stack;
-use crate::rejection::Rejection;
+use crate::service::body::{Request, Response};
+use crate::service::failure::ClientError;
+use crate::service::layer::Stack;
+use crate::service::rejection::Rejection;
 use crate::telemetry::{Metrics, Occasional};
 
 pub(super) const LARGEST_HEAD: usize = 64 * 1024;
@@ -48,7 +48,7 @@ impl Server {
             metrics.unrouted.count(rejection.status);
             metrics
                 .rejections
-                .with_label_values(&[rejection.reason.0])
+                .with_label_values(&[rejection.reason.as_str()])
                 .inc();
         }
         if WARNING.is_due() {

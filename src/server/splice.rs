@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::socket::Socket;
-use crate::budget::Charge;
+use crate::service::budget::Charge;
 
 /// Never read or written, so it takes no memory.
 static PLACEHOLDERS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; Pipe::SIZE]);

@@ -19,8 +19,8 @@ use tracing::warn;
 
 use super::log::Occasional;
 use crate::config::Tracing;
-use crate::https::{Https, in_time};
-use crate::tls::Connector;
+use crate::net::https::{Https, in_time};
+use crate::net::tls::Connector;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use http_body::Body as _;
 
 use super::call::Call;
-use crate::body::{Request, Response, map_body};
-use crate::budget::Resource;
-use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::layer::{Middleware, Next};
-use crate::pool::Lease;
+use crate::clusters::pool::Lease;
+use crate::service::body::{Request, Response, map_body};
+use crate::service::budget::Resource;
+use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
+use crate::service::untyped::{Middleware, Next};
 
 /// The most that a streamed response holds, in our buffers and in the kernel's on both sides.
 const STREAM_MEMORY: u64 = 1024 * 1024;

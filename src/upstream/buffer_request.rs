@@ -8,9 +8,9 @@ use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
 use super::call::Call;
-use crate::body::{Body, Request, Response};
-use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::layer::{Middleware, Next};
+use crate::service::body::{Body, Request, Response};
+use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
+use crate::service::untyped::{Middleware, Next};
 
 const SMALL_BODY: usize = 256 * 1024;
 

@@ -5,9 +5,9 @@ use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::client::EndsWithConnection;
-use crate::body::{Request, Response, buffered};
-use crate::failure::{Failure, MaybeSent};
-use crate::layer::{Middleware, Next};
+use crate::service::body::{Request, Response, buffered};
+use crate::service::failure::{Failure, MaybeSent};
+use crate::service::untyped::{Middleware, Next};
 
 pub(super) const SMALL_RESPONSE: usize = 256 * 1024;
 /// A response that is cut off would make Flink's client repeat a mutating request.

@@ -8,16 +8,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::timings::{Phase, Timings};
-use crate::body::Request;
-use crate::budget::{Payer, Priority};
+use crate::clusters::pool::{Lane, Lease, Replica};
+use crate::clusters::registry::Cluster;
+use crate::clusters::router::Prefix;
 use crate::config::Limits;
 use crate::flink::{Class, Classification, Operation};
-use crate::http1;
-use crate::layer::extension;
-use crate::pool::{Lane, Lease, Replica};
-use crate::registry::Cluster;
-use crate::router::Prefix;
+use crate::net::http1;
 use crate::server::Client;
+use crate::service::body::Request;
+use crate::service::budget::{Payer, Priority};
+use crate::service::untyped::extension;
 
 /// One request for one cluster.
 pub struct Call {
@@ -185,17 +185,15 @@ impl Call {
 
 /// A request as the front hands it on, for the tests of single layers.
 #[cfg(test)]
-pub(super) fn test_request(operation: Operation, body: crate::body::Body) -> Request {
-    let cluster = crate::registry::test_cluster_with(&Default::default());
+pub(super) fn test_request(operation: Operation, body: crate::service::body::Body) -> Request {
+    let cluster = crate::clusters::registry::test_cluster_with(&Default::default());
     let caller = Caller::Client {
         name: "anonymous".into(),
         connection: crate::server::test_client(1),
     };
-    let budget = crate::layer::leak(crate::budget::Budget::new(crate::budget::Plan::new(
-        1 << 30,
-        1024,
-        100,
-    )));
+    let budget = crate::service::layer::leak(crate::service::budget::Budget::new(
+        crate::service::budget::Plan::new(1 << 30, 1024, 100),
+    ));
     let payer = budget.own_work(Arc::default(), Priority::Ordinary);
     let call = Call::new(cluster, &operation.into(), Prefix::OwnOrigin, caller, payer);
     http::Request::builder()

@@ -9,11 +9,11 @@ use super::download::Download;
 use super::read_head::{Start, read_head};
 use super::redirect::is_from_a_standby;
 use super::upload::upload;
-use crate::body::{Body, Request, Response};
-use crate::failure::{Failure, MaybeSent, NotSent, explain_io};
-use crate::http1::Framing;
-use crate::layer::Next;
-use crate::pool::{Connection, Transport};
+use crate::clusters::pool::{Connection, Transport};
+use crate::net::http1::Framing;
+use crate::service::body::{Body, Request, Response};
+use crate::service::failure::{Failure, MaybeSent, NotSent, explain_io};
+use crate::service::untyped::Next;
 
 /// The extension of a response that declares no length and is not chunked.
 #[derive(Clone)]
@@ -60,7 +60,7 @@ impl Next<Failure> for Http1Client {
             call.lease().begin_stream(connection);
             Body::stream(Bytes::new(), Download::new(call.clone(), &head, &start))
         };
-        let mut response = Box::new(http::Response::new(body));
+        let mut response = http::Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
         if head.framing == Framing::UntilClose {
             response.extensions_mut().insert(EndsWithConnection);

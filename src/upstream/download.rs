@@ -9,11 +9,11 @@ use http_body::{Frame, SizeHint};
 use tokio_util::io::poll_read_buf;
 
 use super::call::Call;
-use crate::failure::{Failure, MaybeSent};
-use crate::http1::{Framing, ResponseHead, Step};
-use crate::pool::Connection;
+use crate::clusters::pool::Connection;
+use crate::net::http1::{Framing, ResponseHead, Step};
+use crate::net::timer::Timer;
 use crate::server::Bulk;
-use crate::timer::Timer;
+use crate::service::failure::{Failure, MaybeSent};
 
 /// A longer rest could grow the kernel's buffer beyond what a stream is charged.
 const FITS_THE_CHARGE: u64 = 512 * 1024;

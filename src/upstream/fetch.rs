@@ -11,14 +11,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::call::{Call, Caller};
 use super::pick_replica::Only;
-use crate::body::{Body, Request, Response};
-use crate::budget::{Account, Budget, Payer, Priority, Resource};
-use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
+use crate::clusters::pool::Replica;
+use crate::clusters::registry::Cluster;
+use crate::clusters::router::Prefix;
 use crate::flink::Operation;
-use crate::layer::{Stack, leak};
-use crate::pool::Replica;
-use crate::registry::Cluster;
-use crate::router::Prefix;
+use crate::service::body::{Body, Request, Response};
+use crate::service::budget::{Account, Budget, Payer, Priority, Resource};
+use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
+use crate::service::layer::{Stack, leak};
 
 const LARGEST_BODY: usize = 8 * 1024 * 1024;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);

@@ -9,13 +9,13 @@ use http::StatusCode;
 
 use super::call::{Call, Caller};
 use super::pick_replica::Only;
-use crate::body::{Body, Request, Response, buffered};
-use crate::failure::{Failure, NotSent};
+use crate::clusters::pool::Replica;
+use crate::clusters::router::Prefix;
 use crate::flink::Operation;
 use crate::flink::wire::JarList;
-use crate::layer::{Middleware, Next};
-use crate::pool::Replica;
-use crate::router::Prefix;
+use crate::service::body::{Body, Request, Response, buffered};
+use crate::service::failure::{Failure, NotSent};
+use crate::service::untyped::{Middleware, Next};
 
 /// Flink opens every jar to list it.
 const TIMEOUT: Duration = Duration::from_secs(20);

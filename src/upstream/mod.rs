@@ -32,15 +32,16 @@ pub use hop::caller_named_in;
 pub use rewrite::has_been_forwarded;
 pub use timings::Timings;
 
-use crate::failure::Failure;
-use crate::layer::{Around, Next, Stack, erase, leak};
+use crate::service::failure::Failure;
+use crate::service::layer::{HttpService, leak};
+use crate::service::untyped::Around;
 
-/// Sends a request that has a `Call` extension to its cluster: for the front to lend requests to, and for polls.
+/// Sends a request that has a `Call` extension to its cluster, for the front and for polls.
 pub fn stack(
     stall_timeout: Duration,
     deadline: CancellationToken,
     shared_reads: IntCounter,
-) -> (impl Next<Failure>, Stack<Failure>) {
+) -> impl HttpService<Failure> {
     let list = ServiceBuilder::new()
         .layer(Around(shutdown_deadline::ShutdownDeadline(deadline)))
         .layer(Around(buffer_request::BufferRequest(stall_timeout)))
@@ -55,6 +56,5 @@ pub fn stack(
         .layer(Around(hop::Hop))
         .layer(Around(buffer_response::BufferResponse))
         .service(client::Http1Client);
-    let list = leak(list);
-    (list, erase(list))
+    leak(list)
 }

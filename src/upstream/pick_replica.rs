@@ -7,10 +7,10 @@ use tracing::info;
 use super::call::Call;
 use super::retry::MayGoBetter;
 use super::timings::Phase;
-use crate::body::{Request, Response};
-use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::layer::{Middleware, Next};
-use crate::pool::Replica;
+use crate::clusters::pool::Replica;
+use crate::service::body::{Request, Response};
+use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
+use crate::service::untyped::{Middleware, Next};
 
 /// The extension of a request that only this replica can serve.
 #[derive(Clone)]

@@ -10,8 +10,8 @@ use http::StatusCode;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::headers::goes_to_client;
-use crate::failure::{Failure, MaybeSent};
-use crate::http1::{Malformed, ResponseHead};
+use crate::net::http1::{Malformed, ResponseHead};
+use crate::service::failure::{Failure, MaybeSent};
 
 /// Most of Flink's responses come whole in a first read of this size.
 const FIRST_READ: usize = 8 * 1024;

@@ -5,11 +5,11 @@ use http::header::LOCATION;
 use http::{HeaderValue, StatusCode, Uri};
 use url::{Position, Url};
 
+use crate::clusters::registry::Spec;
+use crate::clusters::router::{Prefix, up_to_root};
 use crate::config::Scheme;
-use crate::failure::{Failure, MaybeSent};
-use crate::http1::ResponseHead;
-use crate::registry::Spec;
-use crate::router::{Prefix, up_to_root};
+use crate::net::http1::ResponseHead;
+use crate::service::failure::{Failure, MaybeSent};
 
 /// A standby, such as YARN's ResourceManager, has not acted on the request, and says to repeat it on another host.
 /// Kept on the cluster's route, that would be a redirect to itself.

@@ -1,9 +1,9 @@
 //! Sends a request once more, if the connection that it met was stale and repeating is safe.
 
 use super::call::Call;
-use crate::body::{Request, Response};
-use crate::failure::{Failure, MaybeSent};
-use crate::layer::{Middleware, Next};
+use crate::service::body::{Request, Response};
+use crate::service::failure::{Failure, MaybeSent};
+use crate::service::untyped::{Middleware, Next};
 
 /// The extension of a request that failed on a stale connection, or on a standby while another replica is up.
 #[derive(Clone)]
@@ -52,9 +52,9 @@ mod tests {
     use std::sync::atomic::Ordering::SeqCst;
 
     use super::*;
-    use crate::failure::NotSent;
     use crate::flink::Operation::{Job, RunJar};
-    use crate::layer::NextFn;
+    use crate::service::failure::NotSent;
+    use crate::service::untyped::NextFn;
     use crate::upstream::call::test_request;
 
     #[tokio::test]

@@ -9,12 +9,12 @@ use super::call::Call;
 use super::headers::goes_to_cluster;
 use super::redirect;
 use super::timings::Phase;
-use crate::body::{Request, Response};
-use crate::failure::{ClientError, Failure};
+use crate::clusters::router::depth_of;
 use crate::flink::has_dot_segment;
-use crate::http1;
-use crate::layer::{Middleware, Next};
-use crate::router::depth_of;
+use crate::net::http1;
+use crate::service::body::{Request, Response};
+use crate::service::failure::{ClientError, Failure};
+use crate::service::untyped::{Middleware, Next};
 
 /// Flink responds to a longer request line with a 404 of its own.
 const LONGEST_LINE: usize = 4096;

@@ -17,9 +17,9 @@ use tokio::time::timeout;
 
 use super::buffer_response::SMALL_RESPONSE;
 use super::call::{Call, Caller};
-use crate::body::{Body, Request, Response, buffered};
-use crate::failure::Failure;
-use crate::layer::{Middleware, Next};
+use crate::service::body::{Body, Request, Response, buffered};
+use crate::service::failure::Failure;
+use crate::service::untyped::{Middleware, Next};
 
 /// How long reads gather behind an identical shared request, which may hang.
 const GATHER: Duration = Duration::from_secs(1);
@@ -205,7 +205,7 @@ mod tests {
 
     use super::*;
     use crate::flink::Operation;
-    use crate::layer::NextFn;
+    use crate::service::untyped::NextFn;
     use crate::upstream::call::test_request;
 
     const MS: Duration = Duration::from_millis(1);
@@ -222,9 +222,8 @@ mod tests {
             async move {
                 sleep(100 * MS).await;
                 call.set_sent();
-                let response = Box::new(http::Response::new(Body::full(
-                    began.elapsed().as_millis().to_string(),
-                )));
+                let response =
+                    http::Response::new(Body::full(began.elapsed().as_millis().to_string()));
                 sleep(latency).await;
                 Ok(response)
             }

@@ -3,9 +3,9 @@
 use tokio_util::sync::CancellationToken;
 
 use super::call::Call;
-use crate::body::{Request, Response};
-use crate::failure::{Failure, MaybeSent, NotSent};
-use crate::layer::{Middleware, Next};
+use crate::service::body::{Request, Response};
+use crate::service::failure::{Failure, MaybeSent, NotSent};
+use crate::service::untyped::{Middleware, Next};
 
 #[derive(Clone)]
 pub(super) struct ShutdownDeadline(pub CancellationToken);
@@ -41,7 +41,7 @@ mod tests {
 
     use super::*;
     use crate::flink::Operation;
-    use crate::layer::NextFn;
+    use crate::service::untyped::NextFn;
     use crate::upstream::call::test_request;
 
     #[tokio::test]

@@ -11,11 +11,11 @@ use tokio::time::{Instant, timeout};
 
 use super::call::Call;
 use super::read_head::{Start, read_head};
-use crate::body::Request;
-use crate::failure::{ClientError, Failure, MaybeSent};
-use crate::http1::ResponseHead;
-use crate::pool::Connection;
-use crate::timer::Timer;
+use crate::clusters::pool::Connection;
+use crate::net::http1::ResponseHead;
+use crate::net::timer::Timer;
+use crate::service::body::Request;
+use crate::service::failure::{ClientError, Failure, MaybeSent};
 
 /// Flink's client sends chunks of 8 KiB, and a write for each would double the CPU.
 const GATHERED: usize = 128 * 1024;

@@ -1,7 +1,7 @@
 //! Holds the gateway's reading of a cluster's response against hyper's, on seeded generated responses.
 
 use bytes::{Bytes, BytesMut};
-use flink_rest_gateway::http1::{Framing, ResponseHead, Step};
+use flink_rest_gateway::net::http1::{Framing, ResponseHead, Step};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use proptest::prelude::*;

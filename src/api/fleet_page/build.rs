@@ -15,13 +15,13 @@ use crate::api::filter::Filter;
 use crate::api::query::Query;
 use crate::api::ranking::Ranking;
 use crate::auth::Visitor;
-use crate::body::Response;
-use crate::budget::{Payer, Resource};
 use crate::fleet::{Verdict, View};
 use crate::flink::wire::JobState;
 use crate::flink::{ClusterName, JobId};
-use crate::html::{page, policy, render};
-use crate::rejection::Rejection;
+use crate::service::body::Response;
+use crate::service::budget::{Payer, Resource};
+use crate::service::html::{page, policy, render};
+use crate::service::rejection::Rejection;
 
 const STYLE: &str = include_str!("../../../templates/page.css");
 const SCRIPT: &str = include_str!("../../../templates/fleet.js");

@@ -2,7 +2,7 @@
 
 use super::sort::Sort;
 use crate::api::query::{Query, bad_query};
-use crate::rejection::Rejection;
+use crate::service::rejection::Rejection;
 
 pub const KEYS: &[&str] = &[
     "cluster", "state", "name", "health", "q", "show", "sort", "page", "job", "on",

@@ -6,7 +6,7 @@ use super::rows::{ClusterRow, JobRow};
 use crate::api::query::bad_query;
 use crate::fleet::{Reachability, Verdict};
 use crate::flink::JobId;
-use crate::rejection::Rejection;
+use crate::service::rejection::Rejection;
 
 const MOST_WORDS: usize = 16;
 

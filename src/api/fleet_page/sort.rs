@@ -6,7 +6,7 @@ use strum::{EnumString, VariantNames};
 
 use super::rows::{ClusterRow, JobRow};
 use crate::api::query::bad_query;
-use crate::rejection::Rejection;
+use crate::service::rejection::Rejection;
 
 #[derive(Clone, Copy, Default, PartialEq, EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase")]

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use super::{Denial, Issuer};
-use crate::https::in_time;
+use crate::net::https::in_time;
 
 const AT_ONCE: usize = 8;
 /// Those that wait included.

@@ -19,8 +19,8 @@ use url::Url;
 
 use super::{Claims, Denial};
 use crate::config::{Files, IssuerUrl};
-use crate::https::{Https, in_time};
-use crate::tls::Connector;
+use crate::net::https::{Https, in_time};
+use crate::net::tls::Connector;
 
 /// However many unknown keys callers name, fetches start at least this far apart.
 const APART: Duration = Duration::from_secs(3);

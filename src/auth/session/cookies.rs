@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use http::header::{CACHE_CONTROL, COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
 
-use crate::body::{Request, Response};
+use crate::clusters::forwarded::public_scheme;
+use crate::clusters::router::{LOCAL, Router, authority_of, split_port};
 use crate::config::Scheme;
-use crate::forwarded::public_scheme;
-use crate::router::{LOCAL, Router, authority_of, split_port};
+use crate::service::body::{Request, Response};
 
 /// A browser takes such a cookie only from the host itself, so a sibling origin cannot plant one.
 const HOST_ONLY: &str = "__Host-";

@@ -16,7 +16,7 @@ pub use seal::Keys;
 
 use super::provider::Standing;
 use super::{Auth, Identity, now, random_text};
-use crate::rejection::Rejection;
+use crate::service::rejection::{Reason, Rejection};
 
 /// The id's cookie. The sealed parts add a digit.
 const NAME: &str = "session";
@@ -28,7 +28,7 @@ const GROUP_BYTES: usize = 1024;
 
 const TOO_LARGE: Rejection = Rejection::fixed(
     403,
-    "session-too-large",
+    Reason::SessionTooLarge,
     "the provider's token and the groups that the grants name take over 17 KB, which cookies cannot hold; \
      name fewer groups in auth.grants, or use * in them",
 );

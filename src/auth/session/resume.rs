@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::super::provider::Denial;
 use super::super::{Auth, Identity, Reviewer, now};
 use super::{Cookies, Proof, Session};
-use crate::rejection::Rejection;
+use crate::service::rejection::{Reason, Rejection};
 
 /// While the provider is away, a session lasts this many recheck intervals from its last check.
 const GRACE: u64 = 3;
@@ -17,12 +17,12 @@ const WAIT_IN_GRACE: Duration = Duration::from_secs(2);
 
 const ENDED: Rejection = Rejection::fixed(
     401,
-    "session-ended",
+    Reason::SessionEnded,
     "the session has ended; sign in again at /auth/login",
 );
 const UNAVAILABLE: Rejection = Rejection::fixed(
     503,
-    "issuer-unavailable",
+    Reason::IssuerUnavailable,
     "the identity provider does not respond, so the session cannot be checked; try again, or see the gateway's log",
 );
 

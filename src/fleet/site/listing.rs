@@ -17,15 +17,15 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::wire::{ClusterLine, Line, ResourceLine};
-use crate::body::Response;
-use crate::budget::{Payer, Resource};
 use crate::fleet::health::Summary;
 use crate::fleet::index::Index;
 use crate::fleet::status::Status;
 use crate::flink::ClusterName;
 use crate::flink::operator::{Managed, OperatorResource};
 use crate::flink::wire::{Application, Job};
-use crate::rejection::REASON;
+use crate::service::body::Response;
+use crate::service::budget::{Payer, Resource};
+use crate::service::rejection::REASON;
 
 const LONGEST_LINE: usize = 128 * 1024;
 const MOST_LINES: usize = 1_000_000;

@@ -17,8 +17,7 @@ use tracing::{info, warn};
 
 use super::listing;
 use super::wire::ExportQuery;
-use crate::body::Body;
-use crate::budget::Priority;
+use crate::clusters::registry::Cluster;
 use crate::fleet::allowance::Holding;
 use crate::fleet::fetch::TIMEOUT;
 use crate::fleet::member::{Member, Urgency};
@@ -27,7 +26,8 @@ use crate::fleet::shared::{REFRESH_GAP, REFRESH_TIMEOUT, Shared};
 use crate::fleet::site_state::SiteState;
 use crate::fleet::status::Status;
 use crate::flink::{ClusterName, JobId, Subject};
-use crate::registry::Cluster;
+use crate::service::body::Body;
+use crate::service::budget::Priority;
 use crate::telemetry::Occasional;
 use crate::upstream::Fetcher;
 

@@ -12,12 +12,12 @@ use scopeguard::{ScopeGuard, guard};
 use self::outcome::{CLIENT_LEFT, Observation, Outcome, RequestLine};
 use super::record::Record;
 use super::state::Gateway;
-use crate::body::{Ending, Request, Response, map_body};
+use crate::clusters::forwarded::client_address;
 use crate::flink::{Class, Created};
-use crate::forwarded::client_address;
-use crate::layer::{Middleware, Next, extension};
-use crate::rejection::{Reason, Rejection};
 use crate::server::Client;
+use crate::service::body::{Ending, Request, Response, map_body};
+use crate::service::rejection::{Reason, Rejection};
+use crate::service::untyped::{Middleware, Next, extension};
 use crate::telemetry::Metrics;
 use crate::upstream::caller_named_in;
 
@@ -113,7 +113,7 @@ fn report_at_end(
     let on_end = move |ending| {
         match ending {
             Ending::Complete => {}
-            Ending::Failed => (seen.status, seen.reason) = (CUT_OFF, Some(Reason("cut-off"))),
+            Ending::Failed => (seen.status, seen.reason) = (CUT_OFF, Some(Reason::CutOff)),
             Ending::Dropped => seen.status = CLIENT_LEFT,
         }
         report(metrics, seen, &record);
@@ -132,8 +132,11 @@ fn report(metrics: &Metrics, mut seen: Observation, record: &Record) {
         .cluster()
         .map_or(&metrics.unrouted, |cluster| &cluster.statuses)
         .count(seen.status);
-    if let Some(Reason(reason)) = seen.reason {
-        metrics.rejections.with_label_values(&[reason]).inc();
+    if let Some(reason) = seen.reason {
+        metrics
+            .rejections
+            .with_label_values(&[reason.as_str()])
+            .inc();
     }
     if record.log.audit {
         lines::audit(&outcome);

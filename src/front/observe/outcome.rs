@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use http::Method;
 use opentelemetry_sdk::trace::Span;
 
+use crate::auth::sign_in::Signed;
 use crate::flink::{ClusterName, Created, JobId, Operation, Subject};
 use crate::front::record::{Record, Target};
-use crate::rejection::Reason;
-use crate::sign_in::Signed;
+use crate::service::rejection::Reason;
 use crate::upstream::Timings;
 
 /// The status that nginx made customary for a client that left before its response.
@@ -74,7 +74,7 @@ impl Outcome<'_> {
 
     pub fn word(&self) -> &'static str {
         match (self.seen.reason, self.seen.status) {
-            (Some(Reason(reason)), _) => reason,
+            (Some(reason), _) => reason.as_str(),
             (None, CLIENT_LEFT) if self.is_sent() => "client-left-after-sending",
             (None, CLIENT_LEFT) => "client-left",
             (None, ..400) => "ok",

@@ -7,11 +7,11 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::if_flinks;
-use crate::body::{Body, Request, Response, buffered, is_html};
-use crate::failure::{ClientError, Failure, MaybeSent, NotSent};
 use crate::flink::has_dot_segment;
 use crate::kubernetes::ApiServer;
-use crate::layer::Next;
+use crate::service::body::{Body, Request, Response, buffered, is_html};
+use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
+use crate::service::untyped::Next;
 use crate::upstream::buffer_response::SMALL_RESPONSE;
 use crate::upstream::call::Call;
 

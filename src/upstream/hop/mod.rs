@@ -13,11 +13,11 @@ pub use site::caller_named_in;
 
 use super::buffer_response::SMALL_RESPONSE;
 use super::call::Call;
-use crate::body::{Request, Response, buffered};
-use crate::failure::{Failure, MaybeSent};
+use crate::clusters::pool::Via;
 use crate::flink::wire::error_text;
-use crate::layer::{Middleware, Next};
-use crate::pool::Via;
+use crate::service::body::{Request, Response, buffered};
+use crate::service::failure::{Failure, MaybeSent};
+use crate::service::untyped::{Middleware, Next};
 
 #[derive(Clone)]
 pub(super) struct Hop;

@@ -4,11 +4,11 @@ use http::header::{AUTHORIZATION, CONTENT_SECURITY_POLICY, X_FRAME_OPTIONS};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{CONTROLS, percent_decode, utf8_percent_encode};
 
-use crate::body::{Request, Response, buffered};
-use crate::failure::{Failure, MaybeSent, NotSent};
 use crate::flink::wire::shortened;
-use crate::layer::Next;
-use crate::rejection::REASON;
+use crate::service::body::{Request, Response, buffered};
+use crate::service::failure::{Failure, MaybeSent, NotSent};
+use crate::service::rejection::REASON;
+use crate::service::untyped::Next;
 use crate::upstream::buffer_response::SMALL_RESPONSE;
 use crate::upstream::call::{Call, Caller};
 

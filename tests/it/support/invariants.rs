@@ -1,12 +1,12 @@
 //! What must hold for any input to the project's own parsers. The property tests and the fuzzer share it.
 
 use bytes::BytesMut;
+use flink_rest_gateway::clusters::registry::Registry;
+use flink_rest_gateway::clusters::router::{Match, Prefix, Router};
 use flink_rest_gateway::config::{ClusterUrl, Config};
 use flink_rest_gateway::flink::wire::{Job, JobList};
 use flink_rest_gateway::flink::{Class, JobId, Operation, classify, has_dot_segment};
-use flink_rest_gateway::http1::{ResponseHead, Step};
-use flink_rest_gateway::registry::Registry;
-use flink_rest_gateway::router::{Match, Prefix, Router};
+use flink_rest_gateway::net::http1::{ResponseHead, Step};
 use http::Method;
 use percent_encoding::percent_decode_str;
 

@@ -1,0 +1,199 @@
+//! A cluster's addresses, and which of them gets the calls.
+//!
+//! Calls go to the first healthy one, in an order that every gateway works out alike.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::HeaderValue;
+use rustls::pki_types::ServerName;
+use url::Host;
+
+use crate::kubernetes::ApiServer;
+use crate::net::tls::Connector;
+
+/// Where a cluster is, and how to talk to it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Destination {
+    /// In order of preference.
+    pub origins: Vec<Origin>,
+    /// Empty, or a path with no trailing slash.
+    pub prefix: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub host: Host,
+    pub port: u16,
+    pub tls: Option<(Connector, ServerName<'static>)>,
+    pub via: Via,
+}
+
+/// What lies between the gateway and the JobManager.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Via {
+    #[default]
+    Nothing,
+    /// Nothing, but it is a pod's address and the gateway is not in a pod.
+    PodNetwork,
+    /// Perhaps a mesh's proxies, which go by this Host.
+    Service(Arc<str>),
+    /// With the path of the pod's proxy. The origin's own address is never dialled.
+    ApiServer(&'static ApiServer, Arc<str>),
+    /// Another gateway, with the `authorization` for it.
+    Site(Option<HeaderValue>),
+}
+
+/// The first origin and the prefix, as in a URL.
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}{}",
+            self.origins
+                .first()
+                .map(Origin::authority)
+                .unwrap_or_default(),
+            self.prefix
+        )
+    }
+}
+
+impl Destination {
+    /// The origins of one cluster are all of one kind.
+    pub fn via(&self) -> &Via {
+        self.origins
+            .first()
+            .map_or(&Via::Nothing, |origin| &origin.via)
+    }
+}
+
+impl Origin {
+    pub fn authority(&self) -> String {
+        match (self.port, &self.tls, &self.via) {
+            (.., Via::Service(authority)) => authority.to_string(),
+            (.., Via::ApiServer(server, _)) => server
+                .url
+                .authority()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
+            (80, None, _) | (443, Some(_), _) => self.host.to_string(),
+            (port, ..) => format!("{}:{port}", self.host),
+        }
+    }
+}
+
+/// One address of one origin.
+pub struct Replica {
+    pub origin: Origin,
+    pub address: SocketAddr,
+    pub host_header: HeaderValue,
+    /// What the way to it needs before the cluster's own path.
+    pub base_path: String,
+    down: AtomicBool,
+}
+
+impl Replica {
+    pub fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
+    pub fn set_down(&self, down: bool) {
+        // Reading first keeps the common case from bouncing a cache line between threads.
+        if self.is_down() != down {
+            self.down.store(down, Relaxed);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Replicas {
+    all: Vec<Arc<Replica>>,
+    /// The one that got the last new connection for any replica.
+    in_use: Option<SocketAddr>,
+}
+
+impl Replicas {
+    /// `addresses_of` gives a name's addresses, or `None` to keep the ones it has.
+    pub fn update(
+        &mut self,
+        origins: &[Origin],
+        addresses_of: impl Fn(&str) -> Option<Vec<IpAddr>>,
+    ) {
+        let old = std::mem::take(&mut self.all);
+        for origin in origins {
+            let known = || {
+                old.iter()
+                    .filter(|replica| replica.origin.host == origin.host)
+                    .map(|replica| replica.address.ip())
+                    .collect()
+            };
+            let mut addresses = match &origin.host {
+                Host::Ipv4(address) => vec![(*address).into()],
+                Host::Ipv6(address) => vec![(*address).into()],
+                Host::Domain(name) => addresses_of(name).unwrap_or_else(known),
+            };
+            addresses.sort();
+            addresses.dedup();
+            self.all.extend(addresses.into_iter().filter_map(|ip| {
+                let address = SocketAddr::new(ip, origin.port);
+                // An unchanged replica keeps its identity, and so its connections and its health.
+                let same = old
+                    .iter()
+                    .find(|replica| replica.address == address && replica.origin == *origin);
+                same.cloned().or_else(|| {
+                    let host_header = origin.authority().try_into().ok()?;
+                    let base_path = match &origin.via {
+                        Via::ApiServer(server, pod) => {
+                            [server.url.path().trim_end_matches('/'), pod].concat()
+                        }
+                        _ => String::new(),
+                    };
+                    Some(Arc::new(Replica {
+                        origin: origin.clone(),
+                        address,
+                        host_header,
+                        base_path,
+                        down: false.into(),
+                    }))
+                })
+            }));
+        }
+    }
+
+    pub fn current(&self) -> Option<&Arc<Replica>> {
+        self.all
+            .iter()
+            .find(|replica| !replica.is_down())
+            .or(self.all.first())
+    }
+
+    /// The order to dial in. Replicas that are down come last, but are tried: they may be back.
+    pub fn in_order(&self) -> Vec<Arc<Replica>> {
+        let (up, down): (Vec<_>, Vec<_>) = self
+            .all
+            .iter()
+            .cloned()
+            .partition(|replica| !replica.is_down());
+        [up, down].concat()
+    }
+
+    /// Those that get no calls because they failed. A lone replica gets calls whatever its health.
+    pub fn to_probe(&self) -> Vec<Arc<Replica>> {
+        self.all
+            .iter()
+            .filter(|replica| self.all.len() > 1 && replica.is_down())
+            .cloned()
+            .collect()
+    }
+
+    /// Gives the one that was in use until now, if that was another.
+    pub fn note_in_use(&mut self, address: SocketAddr) -> Option<SocketAddr> {
+        self.in_use
+            .replace(address)
+            .filter(|before| *before != address)
+    }
+}

@@ -1,0 +1,136 @@
+//! Why a request failed, and above all whether Flink may have seen it.
+
+use std::io;
+
+use tokio::time::error::Elapsed;
+
+use crate::net::http1::Malformed;
+use crate::net::tls;
+use crate::service::budget::Resource;
+
+/// The texts are fixed: the operator acts on phrases, so none may come from a client or a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    NotSent(#[from] NotSent),
+    #[error(transparent)]
+    MaybeSent(#[from] MaybeSent),
+    /// The request never reached its end, so Flink cannot have acted on it.
+    #[error(transparent)]
+    Client(#[from] ClientError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotSent {
+    #[error("{0}")]
+    Unreachable(&'static str),
+    /// By something on the way to the cluster.
+    #[error("{0}")]
+    Refused(&'static str),
+    #[error(
+        "too many requests are waiting for it; raise max_connections or max_queue if it can take more"
+    )]
+    QueueFull,
+    #[error(
+        "no connection came free within queue_timeout; raise max_connections if it can take more"
+    )]
+    QueueTimeout,
+    #[error(transparent)]
+    Exhausted(Resource),
+    #[error("it was removed or moved while the request waited; try again")]
+    Removed,
+    #[error(
+        "it redirects to another host, as a standby does; list that host among its URLs, or try again"
+    )]
+    Standby,
+    #[error("the jar may be on a replica that does not respond; try again, or upload it again")]
+    JarOutOfReach,
+    #[error("the gateway is shutting down; try again")]
+    ShuttingDown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MaybeSent {
+    #[error("{0}")]
+    Broken(&'static str),
+    #[error(
+        "it stayed silent for too long; check the JobManager, or raise read_timeout or deploy_timeout"
+    )]
+    TimedOut,
+    #[error(transparent)]
+    Exhausted(Resource),
+    #[error("the gateway shut down first")]
+    ShuttingDown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClientError {
+    #[error("the request is not valid HTTP, or ended early")]
+    Malformed,
+    #[error("this port serves TLS; use https://")]
+    PlainOnTlsPort,
+    #[error("the request's head is over 64 KiB or 100 headers; send fewer headers or cookies")]
+    HeadTooLarge,
+    #[error(
+        "the request's head is over 8 KiB, which Flink mishandles; send fewer or shorter headers"
+    )]
+    HeadTooLargeForFlink,
+    #[error(
+        "the request line is over 4096 bytes, which Flink cannot read; shorten the path or query"
+    )]
+    UriTooLong,
+    #[error(
+        "the path could lead out of this cluster's URL; remove its `..`, `.` and empty segments"
+    )]
+    DotSegment,
+    #[error("the request arrived too slowly; see clients.head_timeout and clients.stall_timeout")]
+    TooSlow,
+    #[error(
+        "the upload was slow, and another caller needed the connection; Flink did not get it, so try again"
+    )]
+    SlowUpload,
+    #[error("the request's body is over the cluster's max_upload_size; raise that setting")]
+    BodyTooLarge,
+    #[error("only an upload, a run or a submission may have a body over 256 KiB")]
+    UnexpectedBody,
+    #[error("the request needs exactly one Host header")]
+    BadHost,
+    #[error("the only transfer coding that Flink reads is chunked")]
+    TransferCoding,
+    #[error(
+        "the gateway has no memory to spare for a head this large; try again, or raise memory_limit"
+    )]
+    NoMemoryForHead,
+    #[error("the client closed its connection before the request was sent")]
+    Left,
+}
+
+impl MaybeSent {
+    pub const CUT_OFF: Self = Self::Broken(CUT_OFF);
+}
+
+const CUT_OFF: &str =
+    "the connection broke before the response was complete; see the JobManager's log";
+
+/// With TLS 1.3, a refused client certificate shows only after the handshake.
+pub fn explain_io(error: &io::Error) -> &'static str {
+    tls::explain_cluster_failure(error).unwrap_or(CUT_OFF)
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        MaybeSent::Broken(explain_io(&error)).into()
+    }
+}
+
+impl From<Elapsed> for Failure {
+    fn from(_: Elapsed) -> Self {
+        MaybeSent::TimedOut.into()
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(_: Malformed) -> Self {
+        MaybeSent::Broken("its response is not HTTP; check the port and scheme in its URL").into()
+    }
+}
