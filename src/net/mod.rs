@@ -2,6 +2,7 @@
 
 pub mod http1;
 pub(crate) mod https;
+pub(crate) mod lookup;
 pub(crate) mod proxy;
 pub(crate) mod timer;
 pub(crate) mod tls;

@@ -4,7 +4,6 @@ mod backend;
 mod connection;
 mod dial;
 mod leases;
-mod lookup;
 mod names;
 mod queue;
 mod replicas;

@@ -10,8 +10,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
-use super::lookup::{self, Lookup};
 use crate::config::{Dns, HostName};
+use crate::net::lookup::{self, Lookup};
 
 /// `getaddrinfo` blocks. A thread starts when the others are busy, and ends when it has been idle for 10 s.
 const THREADS: usize = 8;

@@ -6,7 +6,7 @@ use std::{fs, io};
 use dns_lookup::{AddrFamily, AddrInfoHints, LookupErrorKind, SockType, getaddrinfo};
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Lookup {
+pub enum Lookup {
     Found(Vec<IpAddr>),
     NoSuchName,
     /// A name server failed or was silent, or the process was out of descriptors. The name may well exist.
@@ -14,7 +14,7 @@ pub(super) enum Lookup {
 }
 
 /// `own_suffix` is the domain of the gateway's own name server, which leads `{id}-rest.{namespace}` to the gateway.
-pub(super) fn look_up(host: &str, own_suffix: Option<&str>) -> Lookup {
+pub fn look_up(host: &str, own_suffix: Option<&str>) -> Lookup {
     if own_suffix.is_none() || !host.contains("-rest.") {
         // glibc also says "no such name" when it has no descriptor, and when a search domain fails after the
         // bare name was not found. Each full name, asked on its own, tells the difference.
