@@ -14,7 +14,7 @@ use super::Loaded;
 use crate::auth::Auth;
 use crate::clusters::pool::Resolver;
 use crate::clusters::registry::Registry;
-use crate::config::{Access, Config, Files, LastAccess, Problems, Source};
+use crate::config::{Config, Files, LastAccess, Problems, Source};
 use crate::front::Gateway;
 use crate::kubernetes::discovery::Discovery;
 use crate::upstream::Fetcher;
@@ -136,9 +136,9 @@ impl Control {
         };
         let access = match &outcome {
             Ok(()) => {
-                self.last_access = LastAccess::new(&loaded.config, problems.clone());
+                let access = self.last_access.accept(&loaded.config, problems.clone());
                 self.apply(loaded);
-                Access::of(&self.loaded.config)
+                access
             }
             Err(_) => self.last_access.despite(&loaded.config, problems.clone()),
         };

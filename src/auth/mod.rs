@@ -53,6 +53,8 @@ pub struct Auth {
     sessions: Verified,
     rechecks: Rechecks,
     /// There is some way to log in, or no way in without.
+    checks_credentials: bool,
+    /// Browsers may hold credentials for this gateway, also ones that a reload has turned off.
     pub has_logins: bool,
     pub takes_tokens: bool,
     pub trusts_cluster_pages: bool,
@@ -93,8 +95,11 @@ impl Auth {
             };
             Oidc::load(oidc, files, &known).map_err(off).ok()
         });
+        let checks_credentials =
+            anonymous.can_sign_in || trust.is_some() || anonymous.best_role().is_none();
         Self {
-            has_logins: anonymous.can_sign_in || trust.is_some() || anonymous.best_role().is_none(),
+            checks_credentials,
+            has_logins: checks_credentials || access.had_logins,
             takes_tokens,
             trusts_cluster_pages: section.trust_cluster_pages,
             tokens: tokens::load(&section.tokens, &grants, files, problems),
@@ -132,7 +137,7 @@ impl Auth {
         certificate: Option<&ClientCertificate>,
         reviewer: &Reviewer,
     ) -> Result<Arc<Identity>, Rejection> {
-        if !self.has_logins {
+        if !self.checks_credentials {
             return Ok(self.anonymous.clone());
         }
         let Some(token) = credentials::token_in(headers)? else {
@@ -200,7 +205,7 @@ impl Auth {
             "{} has {role} {place}, and this request needs the {needed} role",
             identity.name
         );
-        if self.has_logins && identity.is_anonymous() {
+        if self.checks_credentials && identity.is_anonymous() {
             let fix = "; sign in at /auth/login, or send a token as Bearer or as the Basic password, or a client certificate";
             Rejection::new(401, Reason::LoginRequired, facts + fix)
         } else {

@@ -28,6 +28,16 @@ pub struct AuthSection {
     pub trust_cluster_pages: bool,
 }
 
+impl AuthSection {
+    /// Whether it names any kind of credential. Client certificates are set under `tls`.
+    pub(super) fn has_credentials(&self) -> bool {
+        !self.tokens.is_empty()
+            || !self.jwt.is_empty()
+            || self.service_accounts.is_some()
+            || self.oidc.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Token {

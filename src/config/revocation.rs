@@ -9,13 +9,20 @@ pub struct Access {
     pub client_trust: Option<Trust>,
     /// `auth.session` is in doubt, so no cookie counts.
     pub sessions_are_off: bool,
+    /// This file, broken or not, or an earlier one of this process configures a way to log in.
+    /// Browsers keep their cookies and certificates when a reload turns that way off, so clusters'
+    /// pages must stay isolated.
+    pub had_logins: bool,
 }
 
 impl Access {
     pub fn of(config: &Config) -> Self {
+        let client_trust = config.tls.as_ref().and_then(|tls| tls.client_trust().ok()?);
+        let has_logins = |auth: &AuthSection| auth.has_credentials() || client_trust.is_some();
         Self {
             section: config.auth.clone(),
-            client_trust: config.tls.as_ref().and_then(|tls| tls.client_trust().ok()?),
+            had_logins: config.auth.as_ref().is_some_and(has_logins),
+            client_trust,
             sessions_are_off: false,
         }
     }
@@ -35,6 +42,17 @@ impl LastAccess {
         }
     }
 
+    /// What to apply for a file that was accepted.
+    pub fn accept(&mut self, config: &Config, file: Problems) -> Access {
+        self.remember(Access::of(config), file);
+        self.access.clone()
+    }
+
+    fn remember(&mut self, mut access: Access, file: Problems) {
+        access.had_logins |= self.access.had_logins;
+        *self = Self { access, file };
+    }
+
     /// What to apply although this file is rejected. It never opens a gateway that had an `auth` section.
     pub fn despite(&mut self, config: &Config, file: Problems) -> Access {
         if !file.is_yaml() {
@@ -44,7 +62,7 @@ impl LastAccess {
         if self.access.section.is_some() {
             access.section.get_or_insert_default();
         }
-        *self = Self { access, file };
+        self.remember(access, file);
         self.less_doubtful(|_| true)
     }
 
@@ -70,7 +88,10 @@ impl LastAccess {
             ..
         } = self.access.clone()
         else {
-            return Access::default();
+            return Access {
+                had_logins: self.access.had_logins,
+                ..Access::default()
+            };
         };
         client_trust.take_if(|_| {
             !stays(&["tls", "client_ca_file"]) && !stays(&["tls", "client_truststore"])
@@ -94,6 +115,7 @@ impl LastAccess {
             section: Some(section),
             client_trust,
             sessions_are_off,
+            had_logins: self.access.had_logins,
         }
     }
 }

@@ -172,3 +172,60 @@ fn a_file_holds_the_old_and_the_new_token_during_a_rotation() {
     gateway.reload("success", |folder| folder.write("a", NEW));
     assert_eq!(cancels(&gateway, [A, NEW]), [401, 200]);
 }
+
+/// Each is the only way to log in to a gateway that anonymous callers may read.
+const LOGINS: [&str; 5] = [
+    "auth:\n  anonymous: viewer\n  oidc: {issuer: 'http://127.0.0.1:1', client_id: x}\n",
+    "auth:\n  anonymous: viewer\n  tokens: [{name: a, token_file: a}]\n",
+    "auth:\n  anonymous: viewer\n  jwt: [{name: a, issuer: 'http://127.0.0.1:1', audience: x}]\n",
+    "auth:\n  anonymous: viewer\n  service_accounts: {audience: x}\n",
+    "auth:\n  anonymous: viewer\n\
+     tls: {client_ca_file: crt, listen: '127.0.0.1:0', cert_file: crt, key_file: key}\n",
+];
+
+#[track_caller]
+fn assert_pages_are_isolated(gateway: &Gateway, file: &str) {
+    let response = gateway.get("/clusters/a/jobs");
+    let policy = response.header("content-security-policy");
+    assert!(policy.is_some_and(|it| it.starts_with("sandbox")), "{file}");
+    let worker = gateway.call("GET /clusters/a/main.js", &["service-worker: script"]);
+    worker.refusal(403, "untrusted-page");
+}
+
+#[test]
+fn pages_stay_isolated_whatever_a_reload_does_to_the_logins() {
+    let flink = Flink::echo();
+    let clusters = format!("clusters:\n  a:\n    url: '{}'\n", flink.address);
+    let pair = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let certificate = pair.cert.pem();
+    let key = pair.signing_key.serialize_pem();
+    for login in LOGINS {
+        let folder = Folder::with(&[("a", A), ("crt", &certificate), ("key", &key)]);
+        let gateway = Gateway::start_in(folder, &format!("{clusters}{login}"));
+        assert_pages_are_isolated(&gateway, login);
+
+        let unknown_key = login.replace('{', "{typo: 1, ");
+        let misspelt_key = login.replace('{', "{x");
+        let not_yaml = login.replace('}', "");
+        for broken in [unknown_key, misspelt_key, not_yaml] {
+            gateway.reload("failure", |folder| {
+                folder.configure(&format!("{clusters}{broken}"))
+            });
+            assert_pages_are_isolated(&gateway, &broken);
+        }
+
+        gateway.reload("failure", |folder| {
+            folder.configure(&format!("{clusters}auth: [viewer]"))
+        });
+        assert_eq!(gateway.get("/clusters/a/jobs").status(), 401);
+
+        // Browsers still hold their cookies, and the next reload may make them count again.
+        let tls = "tls: {listen: '127.0.0.1:0', cert_file: crt, key_file: key}";
+        for valid in ["auth: {anonymous: viewer}", ""] {
+            gateway.reload("success", |folder| {
+                folder.configure(&format!("{clusters}{tls}\n{valid}"))
+            });
+            assert_pages_are_isolated(&gateway, valid);
+        }
+    }
+}
