@@ -97,7 +97,8 @@ def sizes(server: ApiServer, port: int, options: argparse.Namespace, folder: Pat
             paths = [
                 origin.job_paths(f"/clusters/{names[n % targets]}", [n])[0] for n in range(count)
             ]
-            load, proxy = wrk.Load(paths, origin.JOB_SIZE), fleets[size]
+            load = wrk.Load(paths, origin.JOB_SIZE)
+            proxy = fleets[size]
             return wrk.Turn(proxy.url, load, proxy.process.pid)
 
         turns = {(size, targets): turn(size, targets) for size in fleets for targets in (1, size)}
@@ -106,7 +107,8 @@ def sizes(server: ApiServer, port: int, options: argparse.Namespace, folder: Pat
         peaks = {size: usage.peak_mib(proxy.process.pid) for size, proxy in fleets.items()}
 
     def cost(size: int, targets: int) -> str:
-        each, base = costs[size, targets], costs[options.clusters[0], 1]
+        each = costs[size, targets]
+        base = costs[options.clusters[0], 1]
         return f"{statistics.median(each):.1f}, ×{spread(ratios(each, base))}"
 
     figures: dict[str, Callable[[int], object]] = {

@@ -104,7 +104,8 @@ def measure(size: int, options: argparse.Namespace, folder: Path) -> dict[str, s
 
 
 def polling(pid: int, seconds: int, upstream: origin.Origin, jobs: int) -> dict[str, str]:
-    before, requests_before = usage.cpu_seconds(pid), upstream.health_requests()
+    before = usage.cpu_seconds(pid)
+    requests_before = upstream.health_requests()
     time.sleep(seconds)
     requests = upstream.health_requests() - requests_before
     return {

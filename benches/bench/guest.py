@@ -5,6 +5,7 @@ taken without a gateway, twice with one, and without again, so that a JVM that w
 """
 
 import argparse
+import statistics
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -46,14 +47,21 @@ def run(options: argparse.Namespace, folder: Path) -> None:
             time.sleep(30)
         first = turn()
         with gateway.serve(folder, urls):
-            second, third = turn(), turn()
+            second = turn()
+            third = turn()
         fourth = turn()
 
     report.table(
         f"A JobManager with {JOBS} jobs, in % of a core",
         ["Flink", "Alone", "With a gateway", "The gateway's share"],
         (
-            [version, f"{a:.2f}, {d:.2f}", f"{b:.2f}, {c:.2f}", f"{(b + c - a - d) / 2:.2f}"]
-            for version, a, b, c, d in zip(urls, first, second, third, fourth, strict=True)
+            row(version, alone=[first[n], fourth[n]], with_a_gateway=[second[n], third[n]])
+            for n, version in enumerate(urls)
         ),
     )
+
+
+def row(version: str, alone: list[float], with_a_gateway: list[float]) -> list[str]:
+    share = statistics.mean(with_a_gateway) - statistics.mean(alone)
+    turns = [", ".join(f"{percent:.2f}" for percent in each) for each in (alone, with_a_gateway)]
+    return [version, *turns, f"{share:.2f}"]

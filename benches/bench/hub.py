@@ -13,11 +13,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from harness import replies
 from harness.gateway import Gateway
 from harness.http import Client
 from harness.processes import wait_until
 
-from rig import cores, fleets, gateway, origin, replies, report, timing, usage, wrk
+from rig import cores, fleets, gateway, origin, report, timing, usage, wrk
 from rig.fleets import JOBS_EACH, POLL_SECONDS
 from rig.options import add_rounds, positive
 
@@ -94,7 +95,8 @@ def at_rest(hub: Gateway, sites: list[Gateway], seconds: int) -> dict[str, str]:
     def cpu() -> tuple[float, float]:
         return usage.cpu_seconds(hub.process.pid), sum(usage.cpu_seconds(each.process.pid) for each in sites)
 
-    requests_before, cpu_before = requests(), cpu()
+    requests_before = requests()
+    cpu_before = cpu()
     time.sleep(seconds)
     of_hub, of_sites = ((now - then) / seconds * 100 for now, then in zip(cpu(), cpu_before))
     rates = [(count - old) / (now - then) for (count, now), (old, then) in zip(requests(), requests_before)]

@@ -8,6 +8,7 @@ the machine's own pauses fall on all alike, and are stopped in between, so that 
 import argparse
 import signal
 import statistics
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,9 +16,11 @@ from itertools import chain
 from pathlib import Path
 
 from harness.gateway import Gateway
+from harness.jobmanager import JobManager
 from harness.processes import wait_until
+from harness.raw_server import Exchange
 
-from rig import clients, cores, gateway, origin, report, slow_jobmanager, wrk
+from rig import clients, cores, gateway, origin, report, wrk
 from rig.options import add_rounds, positive
 from rig.rounds import interleave, ratios, spread
 from rig.usage import MIB
@@ -111,14 +114,18 @@ def neighbours(options: argparse.Namespace, folder: Path) -> None:
 
 
 def crowd(options: argparse.Namespace, folder: Path) -> None:
+    def take_its_time(exchange: Exchange) -> None:
+        if exchange.path == path:
+            time.sleep(SLOW_SECONDS)
+        slow.as_flink(exchange)
+
     report.progress("a crowd on one URL")
-    load = wrk.Load([f"/clusters/slow{slow_jobmanager.PATH}"], origin.JOB_SIZE, CROWD)
-    with (
-        slow_jobmanager.serve(SLOW_SECONDS) as slow,
-        gateway.serve(folder, {"slow": slow.url}) as proxy,
-    ):
+    (path,) = origin.job_paths("", [0])
+    load = wrk.Load([f"/clusters/slow{path}"], origin.JOB_SIZE, CROWD)
+    with JobManager(respond=take_its_time) as slow, gateway.serve(folder, {"slow": slow.url}) as proxy:
         reading = wrk.run(wrk.Turn(proxy.url, load, proxy.process.pid), 5 * options.seconds)
         rejected = proxy.metric("flink_gateway_rejections_total")
+    calls = len(slow.arrivals(path))
     report.table(
         f"{CROWD} clients polling one URL of a JobManager that takes {SLOW_SECONDS * 1e3:.0f} ms",
         ["Served", "Refused", "Upstream calls", "Served per call", "p99 ms"],
@@ -126,8 +133,8 @@ def crowd(options: argparse.Namespace, folder: Path) -> None:
             [
                 f"{reading.requests:,}",
                 f"{rejected:.0f}",
-                f"{slow.calls:,}",
-                f"{reading.requests / slow.calls:.1f}",
+                f"{calls:,}",
+                f"{reading.requests / calls:.1f}",
                 f"{reading.p99_ms:.0f}",
             ]
         ],

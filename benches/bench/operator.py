@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import distribution
 from harness.http import Client
 from harness.kubernetes import REST_PORT
 from harness.node import cluster as node
@@ -36,7 +35,8 @@ class Variant:
     unpooled: bool
 
     def __str__(self) -> str:
-        return ("Sidecar" if self.sidecar else "Direct") + ", unpooled" * self.unpooled
+        route = "Sidecar" if self.sidecar else "Direct"
+        return f"{route}, unpooled" if self.unpooled else route
 
 
 @dataclass
@@ -51,7 +51,12 @@ class Turn:
 
 
 # The sidecar's turns are in the middle, so that a JobManager's warming up favours neither side.
-VARIANTS = [Variant(False, False), Variant(True, False), Variant(True, True), Variant(False, True)]
+VARIANTS = [
+    Variant(sidecar=False, unpooled=False),
+    Variant(sidecar=True, unpooled=False),
+    Variant(sidecar=True, unpooled=True),
+    Variant(sidecar=False, unpooled=True),
+]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +69,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def needs(options: argparse.Namespace) -> list[str]:
     # Fetched now, since nothing leads out of the run's network.
-    distribution.home(release.chosen().flink)
+    release.fetch()
     return ["etcd", "helm", "ip", "java", "jcmd", "kube-apiserver", "openssl", "unshare"]
 
 
@@ -85,7 +90,8 @@ def run(options: argparse.Namespace, folder: Path) -> None:
         turns = {}
         for variant in VARIANTS:
             report.progress(str(variant))
-            programs[install.NAME] = images.operator(*OPERATOR_JVM, *[UNPOOLED] * variant.unpooled)
+            allocator = [UNPOOLED] if variant.unpooled else []
+            programs[install.NAME] = images.operator(*OPERATOR_JVM, *allocator)
             turns[str(variant)] = measure(cluster, jobmanager, variant, settings, options)
         idle = watch(cluster, jobmanager, None, options.seconds // 2)
 

@@ -64,7 +64,7 @@ def run(options: argparse.Namespace, folder: Path) -> None:
     results = {}
     with origin.serve(folder) as upstream:
         if "script" in options.loads:
-            upstream.add_script(*loads.ui_script())
+            upstream.add_file(*loads.ui_script())
         for load in options.loads:
             report.progress(KINDS[load].title)
             setup = KINDS[load].setup
@@ -88,7 +88,8 @@ def compare(
     load: str, running: dict[str, Proxy], credentials: Credentials, options: argparse.Namespace
 ) -> dict[str, Result]:
     kind = KINDS[load]
-    turns, sizes = {}, {}
+    turns = {}
+    sizes = {}
     for name, proxy in running.items():
         turn, content = loads.describe(load, proxy, credentials.token, options.connections)
         gzipped = checks.is_gzipped(checks.reply(name, turn, content, credentials))
@@ -137,7 +138,8 @@ def over_the_better_rival(name: str, costs: Mapping[str, list[float]]) -> list[f
 
 
 def ratio(result: Result) -> str:
-    return spread(result.ratios) + ", not compressed" * result.left_uncompressed
+    figure = spread(result.ratios)
+    return f"{figure}, not compressed" if result.left_uncompressed else figure
 
 
 def figures(result: Result, with_size: bool) -> dict[str, str]:
@@ -165,17 +167,18 @@ def summarize(results: Mapping[str, Mapping[str, Result]], names: list[str]) -> 
     rows = {load: row(each) for load, each in results.items()}
     columns = next(iter(rows.values()))
     report.table("CPU per request", ["Load", *columns], ([load, *cells.values()] for load, cells in rows.items()))
-    base = " and ".join(rival for rival in RIVALS if rival in names) or names[0]
-    report.paragraph(f"A ratio is CPU over that of {'the better of ' * (' and ' in base)}{base}.")
+    rivals = [rival for rival in RIVALS if rival in names] or names[:1]
+    base = rivals[0] if len(rivals) == 1 else f"the better of {' and '.join(rivals)}"
+    report.paragraph(f"A ratio is CPU over that of {base}.")
     for name in builds:
         medians = {load: statistics.median(each[name].ratios) for load, each in results.items()}
-        shirked = any(each[name].left_uncompressed for each in results.values())
         worst = max(medians, key=medians.__getitem__)
         report.paragraph(
             f"{name}: the geometric mean over {len(medians)} of {len(loads.MAIN)} loads is "
             f"{statistics.geometric_mean(medians.values()):.2f}; the highest ratio is {medians[worst]:.2f}, on {worst}."
-            + " A reply that it left uncompressed flatters that mean." * shirked
         )
+        if any(each[name].left_uncompressed for each in results.values()):
+            report.paragraph("A reply that it left uncompressed flatters that mean.")
 
 
 def compare_logins(
@@ -183,15 +186,20 @@ def compare_logins(
 ) -> None:
     kind = KINDS["logins"]
     tls = ssl.create_default_context(cafile=credentials.cert)
+    subjects = ("token:ci", "group:team-0", "jwt:ci:*")
+    grants = [{"subject": subject, "role": "viewer", "clusters": ["orders"]} for subject in subjects]
     turns = {}
     with logins.Issuer(folder) as issuer, ExitStack() as stack:
         for name in ("file token", "session", "JWT"):
-            serving = proxies.serve("gateway", folder, upstream, credentials, kind.setup, issuer.auth())
-            proxy = stack.enter_context(serving)
+            auth = issuer.auth() | {"grants": grants}
+            proxy = stack.enter_context(proxies.serve("gateway", folder, upstream, credentials, kind.setup, auth))
             turn, content = loads.describe("logins", proxy, credentials.token, options.connections)
             headers = turn.load.headers
             if name == "session":
-                headers = {"cookie": issuer.sign_in(Client(turn.url, tls=tls))}
+                visitor = logins.Visitor(Client(turn.url, tls=tls))
+                if (callback := visitor.sign_in_at_the_provider()).status != 303:
+                    raise report.BenchError(f"signing in gave {callback!r}")
+                headers = visitor.cookie_header
             elif name == "JWT":
                 headers = {"authorization": f"Bearer {issuer.jwt()}"}
             turns[name] = replace(turn, load=replace(turn.load, headers=headers))

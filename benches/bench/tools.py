@@ -17,12 +17,12 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness import flink
+from harness import flink, replies
 from harness.http import Client
 from harness.processes import Process, accepts, free_port, wait_until
 from harness.processes import run as execute
 
-from rig import chromium, cores, gateway, proxies, replies, report, templates, usage
+from rig import chromium, cores, gateway, proxies, report, templates, usage
 from rig.options import positive, some_of
 from rig.rounds import interleave
 from rig.usage import MIB
@@ -30,7 +30,9 @@ from rig.usage import MIB
 TOOLS = ["curl", "cli", "operator", "browser"]
 NAME = "orders.prod"
 VERSION = flink.VERSIONS[0]
-LOG_MIB, JAR_MIB, CALLS = 50, 60, 21
+LOG_MIB = 50
+JAR_MIB = 60
+CALLS = 21
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def needs(options: argparse.Namespace) -> list[str]:
-    return ["curl", "java", "javac", "nginx", "openssl", *["chromium", "chromedriver"] * ("browser" in options.tools)]
+    browser = ["chromium", "chromedriver"] if "browser" in options.tools else []
+    return ["curl", "java", "javac", "nginx", "openssl", *browser]
 
 
 def run(options: argparse.Namespace, folder: Path) -> None:
@@ -58,35 +61,24 @@ def run(options: argparse.Namespace, folder: Path) -> None:
     with cores.pinned(*cores.GRANTED), ExitStack() as stack:
         cluster = stack.enter_context(flink.Cluster(VERSION, folder / "flink", slots=1))
         (cluster.folder / "large.log").write_bytes(replies.log(LOG_MIB * MIB))
-        ways, jar = stack.enter_context(ways_to(cluster, folder)), padded_jar(folder)
+        ways = stack.enter_context(ways_to(cluster, folder))
+        jar = padded_jar(folder)
         plain = {name: way for name, way in ways.items() if way.url.startswith("http:")}
         by_host = {name: way for name, way in plain.items() if way.takes_the_operator}
         tasks: list[tuple[str, Task, dict[str, Way]]] = []
         if "curl" in options.tools:
             fetch = partial(curl, folder)
             tasks += [
-                ("curl, the overview", partial(fetch, "/overview", []), ways),
                 (f"curl, a log of {LOG_MIB} MiB", partial(fetch, "/jobmanager/logs/large.log", []), ways),
-                ("The same, --compressed", partial(fetch, "/jobmanager/logs/large.log", ["--compressed"]), ways),
                 (f"curl, a jar of {JAR_MIB} MiB", partial(fetch, "/jars/upload", ["-F", f"jarfile=@{jar}"]), ways),
             ]
         if "cli" in options.tools:
-            tasks += [
-                ("flink list", cli_list, plain),
-                ("flink run, with that jar", partial(cli_run, cluster, jar), plain),
-            ]
+            tasks.append(("flink run, with that jar", partial(cli_run, cluster, jar), plain))
         if "operator" in options.tools:
-            tasks += [
-                (f"Operator's client, {CALLS} reads", partial(operator, ["overview"] * CALLS), by_host),
-                ("Operator's client, that jar", partial(operator, [f"upload={jar}"]), by_host),
-            ]
+            tasks.append((f"Operator's client, {CALLS} reads", partial(operator, ["overview"] * CALLS), by_host))
         if "browser" in options.tools:
             driver = stack.enter_context(chromium.driver(folder))
-            used = stack.enter_context(chromium.browser(driver))
-            tasks += [
-                ("Flink's UI, first load", partial(first_load, driver), plain),
-                ("Flink's UI, second load", lambda way: chromium.open_ui(used, f"{way.url}/"), plain),
-            ]
+            tasks.append(("Flink's UI, first load", partial(first_load, driver), plain))
         rows = []
         for title, task, its_ways in tasks:
             report.progress(title)
@@ -106,7 +98,8 @@ def compare(task: Task, ways: dict[str, Way], cluster: flink.Cluster, rounds: in
 
     def cell(name: str, turns: list[tuple[float, float]]) -> str:
         waited, cpu = map(statistics.median, zip(*turns[1:], strict=True))
-        return f"{waited:,.{int(waited < 20)}f}" + f" ({cpu:.1f})" * bool(ways[name].pids)
+        figure = f"{waited:.1f}" if waited < 20 else f"{waited:,.0f}"
+        return f"{figure} ({cpu:.1f})" if ways[name].pids else figure
 
     results = interleave({name: partial(turn, way) for name, way in ways.items()}, rounds + 1)
     return {name: cell(name, turns) for name, turns in results.items()}
@@ -115,7 +108,9 @@ def compare(task: Task, ways: dict[str, Way], cluster: flink.Cluster, rounds: in
 @contextmanager
 def ways_to(cluster: flink.Cluster, folder: Path) -> Iterator[dict[str, Way]]:
     credentials = proxies.make_credentials(folder)
-    port, tls_port, own_tls_port = free_port(), free_port(), free_port()
+    port = free_port()
+    tls_port = free_port()
+    own_tls_port = free_port()
     settings = templates.render(
         "before-flink.conf", folder, port=port, tls_port=tls_port, origin_port=cluster.port, **vars(credentials)
     )
@@ -125,7 +120,6 @@ def ways_to(cluster: flink.Cluster, folder: Path) -> Iterator[dict[str, Way]]:
     with (
         Process(["nginx", "-c", settings], folder / "nginx.log") as nginx,
         launch({**config, "tls": tls}) as usual,
-        launch({**config, "log": {"access": True}}) as logged,
         launch({"io_threads": 1, "sites": {"eu": {"url": usual.wait_ready().url}}}) as hub,
     ):
         nginx.wait_until(lambda: accepts("127.0.0.1", tls_port), "nginx")
@@ -135,7 +129,6 @@ def ways_to(cluster: flink.Cluster, folder: Path) -> Iterator[dict[str, Way]]:
             "Direct": Way(cluster.url),
             "nginx": Way(f"http://127.0.0.1:{port}", (nginx.pid,)),
             "Gateway": Way(usual.cluster(NAME).base, (pid,)),
-            "Access log on": Way(logged.wait_ready().cluster(NAME).base, (logged.process.pid,)),
             "Hub and site": Way(hub.cluster(f"{NAME}.eu").base, (hub.process.pid, pid), takes_the_operator=False),
             "nginx, HTTP/2": Way(f"https://127.0.0.1:{tls_port}", (nginx.pid,)),
             "Gateway, HTTP/2": Way(f"https://127.0.0.1:{own_tls_port}/clusters/{NAME}", (pid,)),
@@ -158,18 +151,10 @@ def curl(folder: Path, path: str, flags: list[str], way: Way) -> float:
     return float(seconds)
 
 
-def cli(*arguments: str | Path) -> float:
-    began = time.monotonic()
-    flink.cli(VERSION, *arguments)
-    return time.monotonic() - began
-
-
-def cli_list(way: Way) -> float:
-    return cli("list", "-m", way.url)
-
-
 def cli_run(cluster: flink.Cluster, jar: Path, way: Way) -> float:
-    seconds = cli("run", "--detached", "-m", way.url, jar, "timed")
+    began = time.monotonic()
+    flink.cli(VERSION, "run", "--detached", "-m", way.url, jar, "timed")
+    seconds = time.monotonic() - began
     (job,) = (job for job, state in flink.job_states(cluster.api).items() if state != "CANCELED")
     flink.cancel_job(cluster.api, job)
     return seconds
@@ -177,7 +162,8 @@ def cli_run(cluster: flink.Cluster, jar: Path, way: Way) -> float:
 
 def operator(calls: list[str], way: Way) -> float:
     """Leaves out a first call, which loads the client's classes."""
-    host, port = NAME.replace(".", "-rest."), urlsplit(way.url).port or 80
+    host = NAME.replace(".", "-rest.")
+    port = urlsplit(way.url).port or 80
     _, *outcomes = flink.operator_calls(VERSION, host, port, ["overview", *calls], resolve_to="127.0.0.1")
     if failed := [outcome.message for outcome in outcomes if outcome.error]:
         raise report.BenchError(f"the operator's client failed on {way.url}: {failed[0]}")

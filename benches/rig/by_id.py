@@ -3,9 +3,10 @@
 import time
 from collections.abc import Collection, Sequence
 
+from harness import replies
 from harness.http import Client
 
-from rig import fleets, loads, replies, timing
+from rig import fleets, loads, timing
 from rig.origin import Origin
 
 REPEATS = 20
@@ -20,7 +21,8 @@ def measure(api: Client, upstream: Origin, healthy: Sequence[int], all_up: bool)
     """Each row's median and worst ms, and the job lists fetched for each request."""
 
     def row(method: str, paths: list[str], statuses: Collection[int], body: object = None) -> str:
-        start, before = time.monotonic(), upstream.list_requests()
+        start = time.monotonic()
+        before = upstream.list_requests()
         times = []
         for path in paths:
             times.append(timing.call(api, method, path, statuses, body)[0])
@@ -35,7 +37,8 @@ def measure(api: Client, upstream: Origin, healthy: Sequence[int], all_up: bool)
     savepoints = f"{jobs[0]}/savepoints"
     status = f"{savepoints}/{replies.TRIGGER_ID}"
     # With a cluster down, the gateway cannot say that an id is nowhere.
-    unknown, missing = f"/jobs/{replies.job_id(-len(healthy) - 10)}", [404 if all_up else 503]
+    unknown = f"/jobs/{replies.job_id(-len(healthy) - 10)}"
+    missing = [404 if all_up else 503]
     return {
         "Savepoint": row("POST", [savepoints] * REPEATS, [202], loads.SAVEPOINT_REQUEST),
         "Its status": row("GET", [status] * REPEATS, [200]),

@@ -1,6 +1,6 @@
 """A real memory limit, at which the kernel kills a process as it would a container."""
 
-import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,12 +31,14 @@ def limited_to(limit: int) -> Iterator[Cgroup]:
     groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     if "memory" in groups:
         parent = ROOT / "memory" / groups["memory"].lstrip("/")
-        limit_file, peak_file = "memory.limit_in_bytes", "memory.max_usage_in_bytes"
+        limit_file = "memory.limit_in_bytes"
+        peak_file = "memory.max_usage_in_bytes"
     else:
         # In version 2 a group with processes cannot have limited children, so this is a sibling.
         parent = (ROOT / groups[""].lstrip("/")).parent if groups[""] != "/" else ROOT
-        limit_file, peak_file = "memory.max", "memory.peak"
-    folder = parent / f"flink-gateway-bench-{os.getpid()}"
+        limit_file = "memory.max"
+        peak_file = "memory.peak"
+    folder = parent / f"flink-gateway-bench-{secrets.token_hex(4)}"
     try:
         folder.mkdir()
     except OSError as error:

@@ -30,7 +30,9 @@ def driver(folder: Path) -> Iterator[Client]:
 def browser(driver: Client) -> Iterator[Client]:
     """A new profile, with an empty cache."""
     flags = ["--headless", "--disable-gpu", "--disable-dev-shm-usage", "--disable-background-networking"]
-    flags += ["--disable-component-update", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags.append("--disable-component-update")
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")  # Chromium does not start as root without it.
     wanted = {"goog:chromeOptions": {"binary": shutil.which("chromium"), "args": flags}}
     started = driver.post("/session", {"capabilities": {"alwaysMatch": wanted}}).ok()
     session = driver.under(f"/session/{started['value']['sessionId']}")

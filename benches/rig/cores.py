@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 GRANTED = sorted(os.sched_getaffinity(0))
 # The far ends of the list are the least likely to be two threads of one physical core.
-LOAD, MEASURED = GRANTED[0], GRANTED[-1]
+LOAD = GRANTED[0]
+MEASURED = GRANTED[-1]
 
 
 @contextmanager

@@ -19,9 +19,10 @@ def jobs_of(cluster: int) -> range:
 
 
 @contextmanager
-def serve(folder: Path, size: int, first: int = 0) -> Iterator[origin.Origin]:
+def serve(folder: Path, size: int, first: int = 0, hung_port: int | None = None) -> Iterator[origin.Origin]:
     """Cluster n has the jobs of `first + n`, so that several fleets need share no id."""
-    with origin.serve(folder, {f"127.0.0.1/c{n}": jobs_of(first + n) for n in range(size)}) as upstream:
+    jobs = {f"127.0.0.1/c{n}": jobs_of(first + n) for n in range(size)}
+    with origin.serve(folder, jobs, hung_port=hung_port) as upstream:
         yield upstream
 
 

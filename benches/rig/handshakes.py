@@ -35,13 +35,15 @@ def main() -> None:
         parser.add_argument(name, type=kind)
     options = parser.parse_args()
 
-    port, body = urlsplit(options.url).port or 443, options.body.read_bytes()
+    port = urlsplit(options.url).port or 443
+    body = options.body.read_bytes()
     headers = "\r\n".join([*options.header, f"content-length: {len(body)}"])
     heads = (f"{options.method} {path} HTTP/1.1\r\n{headers}\r\n\r\n" for path in options.paths.read_text().split())
     requests = itertools.cycle([head.encode() + body for head in heads])
     # Like wrk, it spends no time on the certificate's chain.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    tls.check_hostname = False
+    tls.verify_mode = ssl.CERT_NONE
     latencies = []
     start = time.monotonic()
 

@@ -21,7 +21,8 @@ def call_repeatedly(url: str, seconds: int, folder: Path) -> tuple[list[usage.Sa
     run(["javac", "-proc:none", "-cp", flink, "-d", folder, SOURCE])
     command = ["java", HEAP, *distribution.module_options(VERSION), "-cp", f"{flink}:{folder}"]
     command += [SOURCE.stem, url, str(seconds)]
-    samples, threads_started = [], 0
+    samples = []
+    threads_started = 0
     with (
         cores.pinned(*cores.GRANTED),
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as java,

@@ -5,9 +5,9 @@ import zipfile
 from dataclasses import dataclass, replace
 from functools import cache
 
-from harness import distribution
+from harness import distribution, replies
 
-from rig import origin, proxies, replies, wrk
+from rig import origin, proxies, wrk
 from rig.proxies import EC_KEY, RSA_KEY, Proxy, Setup
 from rig.usage import MIB
 
@@ -72,12 +72,15 @@ def describe(name: str, proxy: Proxy, token: str, clients: int) -> tuple[wrk.Tur
 
 
 def _requests(name: str, proxy: Proxy, clients: int) -> tuple[wrk.Load, bytes]:
-    prefix, host, job = proxy.prefix, f"{proxies.HOST}:{proxy.port}", replies.JOB.encode()
+    prefix = proxy.prefix
+    host = f"{proxies.HOST}:{proxy.port}"
+    job = replies.JOB.encode()
 
     def reads(paths: list[str], reply: bytes, clients: int) -> tuple[wrk.Load, bytes]:
         return wrk.Load(paths, len(reply), clients), reply
 
-    few, fewer = max(clients // 4, 1), max(clients // 8, 1)
+    few = max(clients // 4, 1)
+    fewer = max(clients // 8, 1)
     match name:
         case "operator":
             return wrk.operator_style(origin.job_paths("/v1"), len(job), host, clients), job

@@ -1,4 +1,4 @@
-"""nginx standing in for JobManagers: fast enough that the proxy is what gets measured."""
+"""nginx serving Flink's replies, where the harness's JobManager would be too slow for the proxy to be measured."""
 
 import socket
 import time
@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from pathlib import Path
 
+from harness import replies
 from harness.processes import Process, accepts, free_port
 
-from rig import replies, templates
+from rig import templates
 from rig.usage import MIB
 
 LOG_SIZE = 4 * MIB
 JOB_SIZE = len(replies.JOB)
 # How the id of every large job starts.
 LARGE_JOB_MARK = "00000000"
+# Its savepoints hang.
+HUNG_JOB = "f" * 32
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,12 @@ class Origin:
         """How many requests for /jobs/overview it has responded to."""
         return (self.folder / "lists.log").stat().st_size
 
-    def add_script(self, name: str, content: bytes) -> None:
+    def add_file(self, name: str, content: bytes) -> None:
         (self.folder / name).write_bytes(content)
+
+    def add_long_list(self, prefix: str, jobs: Iterable[int]) -> None:
+        """For a cluster with more jobs than fit in nginx's configuration."""
+        (self.folder / f"lists{prefix}.json").write_text(replies.job_list(jobs, "1"))
 
     def hang(self, prefix: str) -> None:
         """From now on, the cluster under `prefix` takes polls and never responds."""
@@ -80,10 +87,15 @@ def serve(
     *,
     address: str = "127.0.0.1",
     log_size: int = LOG_SIZE,
+    hung_port: int | None = None,
 ) -> Iterator[Origin]:
-    """`jobs` gives each cluster's job numbers, by its address and prefix, as in 127.0.0.1/c7."""
+    """`jobs` gives each cluster's job numbers, by its address and prefix, as in 127.0.0.1/c7.
+
+    Calls that hang are passed to `hung_port`, by default one that nobody reads.
+    """
     folder = folder / "origin"
     (folder / "hung").mkdir(parents=True)
+    (folder / "lists").mkdir()
     (folder / "jobmanager.log").write_bytes(replies.log(log_size))
     (folder / "large-job.json").write_text(replies.large_job())
     (folder / "checkpoints.json").write_text(replies.checkpoints())
@@ -99,7 +111,8 @@ def serve(
             folder,
             address=address,
             port=port,
-            silent_port=silent,
+            hung_port=hung_port or silent,
+            hung_job=HUNG_JOB,
             job=replies.JOB,
             overview=replies.OVERVIEW,
             config=replies.CONFIG,

@@ -16,12 +16,12 @@ PROGRAMS = {
     "nginx": "nginx",
     "haproxy": "haproxy",
     "haproxy-splice": "haproxy",
-    "traefik": "traefik",
     "relay": "haproxy",
 }
 NAMES = ["gateway", *PROGRAMS]
 HOST = "orders-rest.prod"
-EC_KEY, RSA_KEY = "ec -pkeyopt ec_paramgen_curve:P-256", "rsa:2048"
+EC_KEY = "ec -pkeyopt ec_paramgen_curve:P-256"
+RSA_KEY = "rsa:2048"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class Proxy:
 
 
 def make_credentials(folder: Path, kind: str = EC_KEY) -> Credentials:
-    cert, key, both = folder / "tls.crt", folder / "tls.key", folder / "tls.pem"
+    cert = folder / "tls.crt"
+    key = folder / "tls.key"
+    both = folder / "tls.pem"
     request = f"req -x509 -nodes -days 1 -newkey {kind}"
     names = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
     run(["openssl", *request.split(), *names.split(), "-keyout", key, "-out", cert])
@@ -71,7 +73,8 @@ def serve(
 ) -> Iterator[Proxy]:
     """`name` is one of NAMES, or the path of another build of the gateway."""
     folder = Path(tempfile.mkdtemp(prefix=f"{Path(name).name}-", dir=folder))
-    port, tls_port = free_port(), free_port()
+    port = free_port()
+    tls_port = free_port()
     if name not in PROGRAMS:
         config: dict[str, object] = {
             "listen": f"127.0.0.1:{port}",
@@ -92,8 +95,6 @@ def serve(
         "buffer_size": "256k" if setup.large else "4k",
         "gzip": "on" if setup.compressed else "off",
         "access_log": f"{log} combined buffer=64k flush=1s" if setup.logged else "off",
-        "traefik_log": "accessLog: {}" if setup.logged else "",
-        "middlewares": "strip-prefix, compress" if setup.compressed else "strip-prefix",
     }
 
     def render(file: str) -> Path:
@@ -103,12 +104,8 @@ def serve(
     arguments: list[str | Path]
     if name == "nginx":
         arguments = ["-c", render("nginx.conf")]
-    elif name == "traefik":
-        render("traefik-routes.yaml")
-        arguments = [f"--configFile={render('traefik.yaml')}"]
     else:
         arguments = ["-db", "-f", render("relay.cfg" if name == "relay" else "haproxy.cfg")]
-    # Go takes its number of workers from the cores it is granted.
     with cores.pinned(cores.MEASURED):
         peer = Process([PROGRAMS[name], *arguments], log)
     try:

@@ -14,7 +14,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rig import cores, replies, templates, usage
+from harness import replies
+
+from rig import cores, templates, usage
 from rig.report import BenchError
 from rig.rounds import Name
 
@@ -128,7 +130,8 @@ def _wait_for_tail(pid: int) -> None:
 def _started(turn: Turn, seconds: int) -> Iterator[subprocess.Popen[str]]:
     load = turn.load
     with tempfile.TemporaryDirectory() as folder:
-        paths, body = Path(folder, "paths"), Path(folder, "body")
+        paths = Path(folder, "paths")
+        body = Path(folder, "body")
         paths.write_text("\n".join(load.paths))
         body.write_bytes(load.body)
         if load.handshakes:
@@ -138,7 +141,8 @@ def _started(turn: Turn, seconds: int) -> Iterator[subprocess.Popen[str]]:
         command += [f"-c{load.connections}", f"-d{seconds}"]
         command += [f"--header={name}: {value}" for name, value in load.headers.items()]
         command += [turn.url, "--", str(paths), load.method, str(body), str(load.status), str(load.reply_size)]
-        command += ["gzip"] * load.gzipped
+        if load.gzipped:
+            command.append("gzip")
         with cores.pinned(cores.LOAD):
             wrk = subprocess.Popen(
                 command, env=os.environ | CLIENT_ENV, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
