@@ -8,18 +8,20 @@ import pytest
 
 from harness import ROOT
 from harness.gateway import Gateway
+from harness.jobmanager import JobManager
 from harness.kubernetes import DISCOVERY_RULES, REST_PORT, ApiServer, add_address
 from harness.processes import wait_until
-from harness.raw_server import RawServer, as_an_idle_flink
-from harness.scripted_fleet import ScriptedJob
+from harness.scripted_job import ScriptedJob
 
 RECORDING = ROOT / "tests/data/operator-1.15.0-bluegreen-steps.jsonl"
 STEPS = [json.loads(line) for line in RECORDING.read_text().splitlines()]
 PODS = {"shop-blue": "10.244.8.10", "shop-green": "10.244.8.11"}
 JOBS = {child: ScriptedJob(f"checkout-on-{child}") for child in PODS}
-PARENT, CHILD = "FlinkBlueGreenDeployment", "FlinkDeployment"
+PARENT = "FlinkBlueGreenDeployment"
+CHILD = "FlinkDeployment"
 RESOURCES = ["flinkdeployments", "flinksessionjobs", "flinkbluegreendeployments"]
-RUNNING, SUSPENDED = ["STABLE", "RUNNING"], ["SUSPENDED", "FINISHED", "suspended"]
+RUNNING = ["STABLE", "RUNNING"]
+SUSPENDED = ["SUSPENDED", "FINISHED", "suspended"]
 POLLS = {"fleet": {"poll_interval": "200ms"}}
 
 
@@ -39,7 +41,8 @@ class Operator:
         server.create(PARENT, "prod", "shop", spec={})
 
     def take(self, step: dict) -> None:
-        server, (state, job_state) = self.server, step["parent"]
+        server = self.server
+        (state, job_state) = step["parent"]
         status = {"blueGreenState": state, "jobStatus": {"state": job_state}}
         # A transition is announced before the new side is made, and ends after the old one is gone.
         if state.startswith("TRANSITIONING"):
@@ -66,19 +69,6 @@ class Operator:
         self.now = step
 
 
-def jobmanager_of(job: ScriptedJob):
-    def respond(exchange):
-        route = exchange.target.partition("?")[0]
-        if route == "/jobs/overview":
-            exchange.respond(json.dumps({"jobs": [job.entry()]}))
-        elif route.startswith(f"/jobs/{job.id}/"):
-            exchange.respond(json.dumps(job.route(route.split("/", 3)[3])))
-        else:
-            as_an_idle_flink(exchange)
-
-    return respond
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with ExitStack() as stack:
@@ -89,7 +79,7 @@ def server(tmp_path_factory):
         resources = {"apiGroups": ["flink.apache.org"], "resources": RESOURCES, "verbs": ["list", "watch"]}
         started.grant("gateway", [*DISCOVERY_RULES, resources])
         for name, address in PODS.items():
-            stack.enter_context(RawServer(add_address(address), REST_PORT, jobmanager_of(JOBS[name])))
+            stack.enter_context(JobManager(add_address(address), REST_PORT, jobs=[JOBS[name]]))
         yield started
 
 
@@ -116,7 +106,8 @@ def hub(site, tmp_path):
 
 def assert_follows(gateway: Gateway, suffix: str, step: dict, side: str) -> None:
     """Waits until the gateway shows this very step, so that what was right for the step before cannot pass."""
-    alias, active = f"shop.prod{suffix}", f"shop-{side}.prod{suffix}"
+    alias = f"shop.prod{suffix}"
+    active = f"shop-{side}.prod{suffix}"
     served = [name for name in step["children"] if f"{name}-rest" in step["services"]]
     states = {name: child[0] for name, child in step["children"].items()} | {"shop": step["parent"][0]}
     expected = {

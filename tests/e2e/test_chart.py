@@ -17,7 +17,7 @@ from harness.gateway import Gateway, binary
 from harness.http import Client
 from harness.kubernetes import REST_PORT, ApiServer, Object
 from harness.pod import PodGateway, pod_resolver
-from harness.processes import HarnessError, free_port, run, wait_until
+from harness.processes import HarnessError, run, wait_until
 from harness.providers import CLIENT_SECRET, OidcProvider
 from harness.raw_server import RawServer
 
@@ -28,7 +28,8 @@ ENTRANCES = {
     "httpRoute": {"enabled": True, "parentRefs": [{"name": "edge"}]},
 }
 # The operator is built on this version's client.
-VERSION, POD = "1.20.5", "10.244.0.10"
+VERSION = "1.20.5"
+POD = "10.244.0.10"
 REQUESTS = "flink_gateway_requests_total"
 
 
@@ -177,13 +178,13 @@ def test_a_hub_needs_no_rights_takes_a_sites_token_from_a_secret_and_exports_spa
 ):
     server.create("Secret", release.namespace, "flink-eu", stringData={"token": tokens["viewer"]})
     site = Gateway(tmp_path / "site", {"clusters": {"orders.prod": {"url": f"{POD}:{REST_PORT}"}}, "auth": logins})
-    with site, RawServer("127.0.0.1", free_port()) as collector:
+    with site, RawServer(lambda exchange: exchange.respond("")) as collector:
         values = {
             "discovery": {"enabled": False},
             "extraFiles": [{"secret": {"name": "flink-eu", "items": [{"key": "token", "path": "eu.token"}]}}],
             "config": {
                 "sites": {"eu": {"url": site.url, "token_file": "eu.token"}},
-                "tracing": {"otlp_endpoint": f"http://127.0.0.1:{collector.port}"},
+                "tracing": {"otlp_endpoint": collector.url},
             },
             "networkPolicy": {"enabled": True},
         }
@@ -203,7 +204,8 @@ def test_an_upgrade_keeps_the_token_and_rolls_pods_only_for_a_key_that_needs_it(
         return dict(release.get("Deployment")["spec"]["template"])
 
     release.apply({"config": {"reload_interval": "200ms"}})
-    token, installed = release.token(), template()
+    token = release.token()
+    installed = template()
     session_key = release.get("Secret", f"{NAME}-session")["data"]
 
     with release.gateway() as gateway:
@@ -223,10 +225,12 @@ def test_an_upgrade_keeps_the_token_and_rolls_pods_only_for_a_key_that_needs_it(
 
 
 def test_own_secrets_tls_and_service_account_logins_work_together(server, release, tmp_path):
-    key, certificate = tmp_path / "tls.key", tmp_path / "tls.crt"
+    key = tmp_path / "tls.key"
+    certificate = tmp_path / "tls.crt"
     subject = ["-subj", "/CN=gateway", "-addext", "subjectAltName=IP:127.0.0.1"]
     run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *subject])
-    admin, ci = "a" * 32, "c" * 32
+    admin = "a" * 32
+    ci = "c" * 32
     for name, data in {
         "own-admin": {"token": admin},
         "ci-token": {"ci.token": ci},

@@ -91,8 +91,11 @@ def test_flinks_own_errors_pass_through_unchanged(gateway, cluster, name):
     assert "x-flink-gateway-error" not in proxied.headers
 
 
-def test_a_run_with_a_fixed_job_id_can_be_repeated_and_starts_one_job(gateway, cluster, name, version, free_slots_afterwards):
-    base, job = gateway.cluster(name).base, os.urandom(16).hex()
+def test_a_run_with_a_fixed_job_id_can_be_repeated_and_starts_one_job(
+    gateway, cluster, name, version, free_slots_afterwards
+):
+    base = gateway.cluster(name).base
+    job = os.urandom(16).hex()
     jar = Path(json.loads(curl("--form", f"jarfile=@{flink.job_jar(version)}", f"{base}/jars/upload"))["filename"]).name
     before = set(flink.job_states(cluster.api))
 
@@ -135,7 +138,8 @@ def test_the_api_logs_and_scripts_are_compressed_only_for_a_client_that_asks(gat
 
 
 def test_only_files_with_a_hash_in_their_name_may_be_kept_for_good(gateway, cluster, name):
-    files, api = hashed_files(cluster), gateway.cluster(name)
+    files = hashed_files(cluster)
+    api = gateway.cluster(name)
     assert {file.partition(".")[0] for file in files} >= {"main", "runtime", "styles"}
 
     paths = [*files, "", "index.html", "config", "assets/images/flink.svg"]

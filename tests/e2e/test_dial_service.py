@@ -7,11 +7,12 @@ import pytest
 from harness import flink
 from harness.dns import resolv_conf
 from harness.gateway import Gateway
+from harness.jobmanager import JobManager
 from harness.kubernetes import DISCOVERY_RULES, REST_PORT, ApiServer, add_address
 from harness.processes import run, wait_until
-from harness.raw_server import RawServer, as_an_idle_flink
 
-POD, POD_PORT = "10.244.9.10", 18081
+POD = "10.244.9.10"
+POD_PORT = 18081
 CONFIG = {"kubernetes": {"dial": "service"}, "fleet": {"poll_interval": "off"}}
 SUFFIX = "flink-gateway.internal"
 ENVOYS_TEXT = "upstream connect error or disconnect/reset before headers. reset reason: connection termination"
@@ -19,7 +20,8 @@ ENVOYS_TEXT = "upstream connect error or disconnect/reset before headers. reset 
 
 def add_cluster(server: ApiServer, cluster_id: str, **spec: str) -> str:
     """A Service whose port is not its pod's. Gives its address."""
-    name, labels = f"{cluster_id}-rest", {"type": "flink-native-kubernetes", "app": cluster_id}
+    name = f"{cluster_id}-rest"
+    labels = {"type": "flink-native-kubernetes", "app": cluster_id}
     ports = [{"name": "rest", "port": REST_PORT, "targetPort": POD_PORT}]
     service = server.create("Service", "prod", name, {"labels": labels}, spec={"ports": ports, **spec})
     server.create(
@@ -50,13 +52,13 @@ def service_address(server):
 
 @pytest.fixture
 def mesh(service_address):
-    with RawServer(service_address, REST_PORT) as started:
+    with JobManager(service_address, REST_PORT) as started:
         yield started
 
 
 @pytest.fixture
 def pod():
-    with RawServer(add_address(POD), POD_PORT) as started:
+    with JobManager(add_address(POD), POD_PORT) as started:
         yield started
 
 
@@ -71,7 +73,7 @@ def gateway(env, tmp_path):
         yield started
 
 
-def calls(server: RawServer) -> list[tuple[str, str]]:
+def calls(server: JobManager) -> list[tuple[str, str]]:
     return [(exchange.target, exchange.headers["host"]) for exchange in server.seen]
 
 
@@ -99,7 +101,8 @@ def test_an_error_of_the_meshs_own_gets_flinks_shape_and_a_status_that_is_safe(g
     mesh.respond = as_envoy(status, text)
     orders = gateway.cluster("orders.prod")
 
-    change, read = orders.post("/jars/x/run", {}), orders.get(f"/jobs/{'0' * 32}")
+    change = orders.post("/jars/x/run", {})
+    read = orders.get(f"/jobs/{'0' * 32}")
 
     assert (change.status, list(change.json())) == (502, ["errors"])
     assert "mesh" in change.text
@@ -129,7 +132,7 @@ def test_the_sidecar_takes_a_name_only_while_its_service_leads_to_flink(env, mes
         assert not resolves()
         wait_until(lambda: mesh.seen, "the Service to be probed")
 
-        mesh.respond = as_an_idle_flink
+        mesh.respond = mesh.as_flink
         wait_until(resolves, "the sidecar to take the name")
         (outcome,) = flink.operator_calls("1.20.5", "orders-rest.prod", REST_PORT, [f"cancel={'0' * 32}"])
 

@@ -18,7 +18,8 @@ from harness.processes import accepts, run, wait_until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="building and running the image needs root")
 
-VERSION, JOBMANAGER = "2.3.0", "10.245.0.10"
+VERSION = "2.3.0"
+JOBMANAGER = "10.245.0.10"
 PROGRAM = f"usr/local/bin/{NAME}"
 ONE_POD = {"replicaCount": 1, "image": {"repository": f"localhost/{NAME}", "tag": "test"}}
 
@@ -73,7 +74,8 @@ def test_a_source_change_compiles_no_dependency(built, tmp_path):
     for name in ("Cargo.toml", "Cargo.lock", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     # So short that it links in a moment, and so old that cargo would miss it if it went by the date.
-    main, text = tmp_path / "src/main.rs", secrets.token_hex()
+    main = tmp_path / "src/main.rs"
+    text = secrets.token_hex()
     main.parent.mkdir()
     main.write_text(f'fn main() {{ print!("{text}") }}')
     (main.parent / "lib.rs").touch()
@@ -109,7 +111,8 @@ def test_the_charts_pod_runs_a_job_on_flink_with_no_privileges(node, release):
 def test_a_deleted_pod_finishes_its_upload_and_exits_cleanly(server, node, release):
     release.apply({**ONE_POD, "shutdown": {"delaySeconds": 1}})
     pod = node.wait_for_pod(release.namespace)
-    name, address = pod["metadata"]["name"], pod["status"]["podIP"]
+    name = pod["metadata"]["name"]
+    address = pod["status"]["podIP"]
     # The finalizer keeps the pod's last status readable.
     server.patch("Pod", release.namespace, name, {"metadata": {"finalizers": ["example.com/test"]}})
 
@@ -156,7 +159,8 @@ def test_extra_env_and_volumes_give_a_cluster_by_host_name_and_a_token(server, n
 def test_under_helm_template_the_token_outlives_a_sync_and_the_pod_reloads(server, node, release):
     values = {**ONE_POD, "config": {"auth": {"service_accounts": {}}}}
     manifests = release.sync(values)
-    pod, token = node.wait_for_pod(release.namespace), release.token()
+    pod = node.wait_for_pod(release.namespace)
+    token = release.token()
     assert release.sync(values) == manifests
 
     values["config"]["auth"]["anonymous"] = "viewer"

@@ -18,7 +18,7 @@ MANIFEST = ROOT / "Cargo.toml"
 
 
 def cargo(*arguments: str | Path, check: bool = True) -> str:
-    return run([require("cargo", "Rust (rustup.rs)"), *arguments], check=check, timeout=3600).stdout
+    return run([require("cargo"), *arguments], check=check, timeout=3600).stdout
 
 
 def install(folder: Path, *source: str | Path) -> Path:

@@ -18,7 +18,8 @@ from harness.processes import free_port, run, wait_until
 from harness.relay import relay
 
 # The version in a reply shows which JobManager gave it.
-OLD, NEW = "1.20.5", "2.3.0"
+OLD = "1.20.5"
+NEW = "2.3.0"
 PODS = {OLD: "10.244.0.10", NEW: "10.244.0.11"}
 NATIVE = {"type": "flink-native-kubernetes", "app": "orders"}
 OPTED_IN = {"flink-rest-gateway/enabled": "true"}
@@ -122,7 +123,8 @@ def test_traffic_follows_ready_pods_as_the_real_controller_lists_them(server, ga
 
 
 def test_each_kind_of_rest_service_is_a_cluster_and_no_other_service_is(server, tmp_path):
-    rest, internal = {"rest": REST_PORT}, {"jobmanager-rpc": 6123, "blobserver": 6124}
+    rest = {"rest": REST_PORT}
+    internal = {"jobmanager-rpc": 6123, "blobserver": 6124}
     spotify = {"app": "flink", "component": "jobmanager", "cluster": "spotify"}
     for name, labels, ports in [
         ("orders-rest", NATIVE, rest),
@@ -244,7 +246,8 @@ def test_a_terminating_pod_that_still_serves_is_used_if_no_other_is_ready(server
         endpoints = [{"addresses": [PODS[version]], "conditions": state} for version, state in ((OLD, old), (NEW, new))]
         server.patch("EndpointSlice", "prod", "orders-rest", {"endpoints": endpoints})
 
-    ready, starting = {"ready": True, "serving": True}, {"ready": False, "serving": False}
+    ready = {"ready": True, "serving": True}
+    starting = {"ready": False, "serving": False}
     terminating = {"ready": False, "serving": True, "terminating": True}
     server.add_flink("prod", "orders", PODS[OLD])
     set_endpoints(terminating, ready)
@@ -260,7 +263,8 @@ def test_a_service_without_a_selector_needs_no_labels_on_its_slices(server, gate
     ports = [{"name": "rest", "port": REST_PORT}]
     server.create("Service", "prod", "outside", {"labels": OPTED_IN}, spec={"ports": ports})
     for name, address in (("outside", PODS[NEW]), ("unrelated", PODS[OLD])):
-        metadata, endpoints = {"labels": {"kubernetes.io/service-name": name}}, [{"addresses": [address]}]
+        metadata = {"labels": {"kubernetes.io/service-name": name}}
+        endpoints = [{"addresses": [address]}]
         server.create("EndpointSlice", "prod", name, metadata, addressType="IPv4", ports=ports, endpoints=endpoints)
 
     wait_served(gateway, "outside.prod", NEW)

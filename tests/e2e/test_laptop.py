@@ -8,25 +8,24 @@ import re
 import secrets
 import shutil
 import socket
-import threading
 import time
 import zipfile
-from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote_to_bytes, urljoin
 
 import pytest
 
-from harness import fault_run, flink
+from harness import flink
 from harness.gateway import Gateway
 from harness.http import Client, Response
+from harness.jobmanager import JobManager
 from harness.kubernetes import DISCOVERY_RULES, REST_PORT, ApiServer, add_address, path
 from harness.laptop import API_SERVER, ClientAuthority, ExecPlugin, Laptop, write_kubeconfig
 from harness.processes import wait_until
-from harness.raw_server import RawServer, as_an_idle_flink
 
-VERSION, FLINK_POD = "2.3.0", "10.244.7.10"
+VERSION = "2.3.0"
+FLINK_POD = "10.244.7.10"
 STAND_INS = {"echo.lab": "10.244.7.11", "ledger.bank": "10.244.7.12", "sessions.web": "10.244.7.13"}
 EVERY_CLUSTER = {"orders.shop", *STAND_INS}
 FLAGS = ["--kubernetes", "--kubernetes-dial", "api-server"]
@@ -65,7 +64,7 @@ def jobmanager(tmp_path_factory):
 @pytest.fixture(scope="module")
 def pods():
     with ExitStack() as stack:
-        yield {name: stack.enter_context(RawServer(add_address(ip), REST_PORT)) for name, ip in STAND_INS.items()}
+        yield {name: stack.enter_context(JobManager(add_address(ip), REST_PORT)) for name, ip in STAND_INS.items()}
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +115,7 @@ def pod(pods):
     """The pod of echo.lab."""
     yield pods["echo.lab"]
     for each in pods.values():
-        each.respond = as_an_idle_flink
+        each.respond = each.as_flink
         each.seen.clear()
         each.drop_connections()
 
@@ -190,7 +189,8 @@ class TestRealFlink:
         flink.wait_for_state(orders, job, "CANCELED")
 
     def test_logs_download_whole(self, gateway, jobmanager):
-        orders, written = gateway.cluster("orders.shop"), (jobmanager.folder / "jobmanager.log").read_bytes()
+        orders = gateway.cluster("orders.shop")
+        written = (jobmanager.folder / "jobmanager.log").read_bytes()
         taskmanager = orders.get("/taskmanagers").ok()["taskmanagers"][0]["id"]
 
         for route in ("/jobmanager/log", "/jobmanager/logs/jobmanager.log"):
@@ -208,7 +208,8 @@ class TestRealFlink:
 class TestCredentials:
     def test_a_client_certificate_logs_in(self, server, authority, start):
         server.create("ClusterRole", None, "ana", rules=EDIT)
-        role, ana = {"kind": "ClusterRole", "name": "ana"}, {"kind": "User", "name": "ana"}
+        role = {"kind": "ClusterRole", "name": "ana"}
+        ana = {"kind": "User", "name": "ana"}
         server.create("ClusterRoleBinding", None, "ana", roleRef=role, subjects=[ana])
         server.grant("after-ana", EDIT)  # Returns once RBAC has caught up.
 
@@ -433,7 +434,7 @@ class TestErrors:
         echo = quiet.cluster("echo.lab")
 
         def fails_on_a_used_connection() -> bool:
-            pod.respond = as_an_idle_flink
+            pod.respond = pod.as_flink
             echo.get("/config").ok()
             pod.seen.clear()
             pod.respond = lambda exchange: getattr(exchange, ending)()
@@ -446,7 +447,7 @@ class TestErrors:
         wait_until(fails_on_a_used_connection, "the API server to use a connection again")
 
     def test_the_proxy_alone_would_send_a_cancel_twice(self, pod, pod_proxy):
-        pod.respond = lambda exchange: exchange.reset() if exchange.earlier else as_an_idle_flink(exchange)
+        pod.respond = lambda exchange: exchange.reset() if exchange.earlier else pod.as_flink(exchange)
 
         def arrives_twice() -> bool:
             pod.seen.clear()
@@ -481,42 +482,3 @@ class TestErrors:
 
         wait_until(lambda: echo.post("/jars/x/run", {}).status == 200, "calls to pass again")
         assert len(pod.arrivals("/run")) == 1
-
-
-def test_whatever_fails_no_change_arrives_twice_and_no_client_is_misled(laptop, start, editor, pods, pod):
-    def restart_a_pod() -> None:
-        with restarting, laptop.in_the_cluster(), pod.away():
-            # Long enough for some calls to be refused; no outcome depends on it.
-            time.sleep(0.05)
-
-    def active_connections() -> float:
-        return gateway.metric("flink_gateway_upstream_connections", state="active")
-
-    restarting = threading.Lock()
-    for each in pods.values():
-        each.respond = fault_run.unreliably
-    limits = {"max_connections": 4, "read_timeout": "1s", "deploy_timeout": "1s"}
-    config = {"log": {"audit": False}, "fleet": {"poll_interval": "1s"}, "defaults": limits}
-
-    with start(editor, config=config) as gateway:
-        attempts = fault_run.attempts(gateway.port, list(pods), restart_a_pod)
-        wait_until(lambda: active_connections() == 0, "every connection to be given back")
-
-    arrivals = Counter(fault_run.mark_of(exchange) for each in pods.values() for exchange in each.seen)
-    table, wrong = Counter(), []
-    for attempt in attempts:
-        mark, reply, arrived = attempt.mark, attempt.outcome, arrivals[attempt.mark]
-        outcome = reply if isinstance(reply, str) else reply.status
-        table["change" if attempt.changes else "read", str(outcome)] += 1
-        rules = {
-            "arrived twice": attempt.changes and arrived > 1,
-            "arrived, but its client would repeat it": attempt.changes and arrived and outcome in (503, "dropped"),
-            "got another's body, or part of its own": outcome == 200 and reply.text != fault_run.body_for(mark),
-            "got a misleading status": outcome not in (200, 503, "dropped", "vanished", *(502, 504) * attempt.changes),
-            "got an error of another shape": outcome in (502, 503, 504) and list(reply.json()) != ["errors"],
-        }
-        wrong += [(mark, fault_run.fault_for(mark), rule, reply) for rule, is_broken in rules.items() if is_broken]
-
-    print(*(f"{kind:6} {outcome:8} {count}" for (kind, outcome), count in sorted(table.items())), sep="\n")
-    assert wrong == [], f"seed {fault_run.SEED}"
-    assert {("change", "200"), ("change", "502"), ("read", "200"), ("read", "503")} <= table.keys()

@@ -14,7 +14,8 @@ from harness.gateway import Gateway
 from harness.kubernetes import kubeconfig
 from harness.processes import free_port, require, run, wait_until
 from harness.prometheus import Prometheus
-from harness.scripted_fleet import ScriptedFleet, ScriptedJob
+from harness.scripted_fleet import ScriptedFleet
+from harness.scripted_job import ScriptedJob
 
 ALERTS = ROOT / "monitoring/alerts.yaml"
 CASES = ROOT / "monitoring/alerts.test.yaml"
@@ -64,7 +65,7 @@ def send_traffic(gateway: Gateway) -> None:
 
 
 def test_every_rule_passes_its_promtool_cases():
-    assert "SUCCESS" in run([require("promtool", "Prometheus"), "test", "rules", CASES]).stdout
+    assert "SUCCESS" in run([require("promtool"), "test", "rules", CASES]).stdout
     assert set(re.findall(r"alertname: (\w+)", CASES.read_text())) == ALERT_NAMES
 
 

@@ -13,9 +13,9 @@ import pytest
 
 from harness.dns import Code, name_server, resolv_conf
 from harness.gateway import Gateway
+from harness.jobmanager import JobManager
 from harness.pod import pod_resolver
 from harness.processes import run, wait_until
-from harness.standin import StandIn
 
 FULL_NAME = "orders-rest.prod.svc.cluster.local"
 SIDECAR_DNS = {
@@ -23,7 +23,8 @@ SIDECAR_DNS = {
     "searches": ["flink-gateway.internal", "svc.cluster.local"],
     "options": [{"name": "ndots", "value": "5"}],
 }
-FIRST, SECOND = "10.96.0.10", "10.96.0.11"
+FIRST = "10.96.0.10"
+SECOND = "10.96.0.11"
 LOOKUP_THREADS = 8
 
 
@@ -39,7 +40,9 @@ def gateway_for(folder, *hosts, **settings):
 
 @pytest.fixture
 def jobmanagers() -> Iterator[None]:
-    with StandIn(lambda _: "old", ("127.0.0.2", 18081)), StandIn(lambda _: "new", ("127.0.0.3", 18081)):
+    old = JobManager("127.0.0.2", 18081, bodies={".*": "old"})
+    new = JobManager("127.0.0.3", 18081, bodies={".*": "new"})
+    with old, new:
         yield
 
 
@@ -104,7 +107,8 @@ def test_a_descriptor_shortage_neither_sticks_nor_loses_addresses(records, jobma
 @pytest.mark.parametrize("ndots", [1, 5])
 @pytest.mark.parametrize("failure", [Code.SERVFAIL, None], ids=["SERVFAIL", "silence"])
 def test_known_addresses_outlast_failing_search_domains(jobmanagers, ndots, failure, tmp_path):
-    outcome, asked = "127.0.0.2", []
+    outcome = "127.0.0.2"
+    asked = []
 
     def resolve(name):
         asked.append(name)
@@ -128,7 +132,8 @@ def test_known_addresses_outlast_failing_search_domains(jobmanagers, ndots, fail
 
 
 def test_name_servers_are_asked_in_order(jobmanagers, tmp_path):
-    first_says, second_was_asked = "127.0.0.2", threading.Event()
+    first_says = "127.0.0.2"
+    second_was_asked = threading.Event()
 
     def first(_):
         time.sleep(0.3)
@@ -147,7 +152,9 @@ def test_name_servers_are_asked_in_order(jobmanagers, tmp_path):
 
 
 def test_a_hung_lookup_holds_up_neither_its_own_cluster_nor_others(jobmanagers, tmp_path):
-    hang, hanging, release = threading.Event(), threading.Event(), threading.Event()
+    hang = threading.Event()
+    hanging = threading.Event()
+    release = threading.Event()
 
     def resolve(name):
         if name.startswith("slow") and hang.is_set():
@@ -174,7 +181,9 @@ def test_a_hung_lookup_holds_up_neither_its_own_cluster_nor_others(jobmanagers, 
 
 def test_many_slow_names_take_a_bounded_number_of_threads_and_leave_some_to_others(jobmanagers, tmp_path):
     slow = [f"slow{number}" for number in range(2 * LOOKUP_THREADS)]
-    delay, release, hanging = 1.2, threading.Event(), set()
+    delay = 1.2
+    release = threading.Event()
+    hanging = set()
 
     def resolve(name):
         if name.startswith("slow"):

@@ -28,7 +28,9 @@ from harness.operator.resources import NAMESPACE, Resource
 from harness.processes import wait_until
 
 ENDED = ("FINISHED", "CANCELED", "FAILED")
-UPLOAD, RUN, STOP = "POST /v1/jars/upload", r"POST /v1/jars/.*/run", r"POST /v1/jobs/\w+/stop"
+UPLOAD = "POST /v1/jars/upload"
+RUN = r"POST /v1/jars/.*/run"
+STOP = r"POST /v1/jobs/\w+/stop"
 
 
 class Job:
@@ -36,7 +38,8 @@ class Job:
 
     def __init__(self, cluster: node.Cluster, kind: str, name: str, cluster_id: str) -> None:
         self.resource = Resource(cluster.server, kind, name)
-        self.cluster, self.cluster_id = cluster, cluster_id
+        self.cluster = cluster
+        self.cluster_id = cluster_id
         self.ledger = cluster.folder / f"{name}.ledger"
         self.label = 0
 
@@ -90,7 +93,8 @@ class Calls:
 
     def __init__(self, wire: Wire, start: int = 0) -> None:
         self.may_go_direct = False
-        self._wire, self._start = wire, start
+        self._wire = wire
+        self._start = start
 
     def __call__(self, pattern: str, direct: bool = False) -> list[str]:
         made = self._wire.requests[self._start :]
@@ -220,7 +224,8 @@ class TestASessionJob:
         def savepoints() -> set[Path]:
             return set(cluster.folder.glob("session/savepoints/*/_metadata"))
 
-        before, copy = savepoints(), job.copies()[-1].copy
+        before = savepoints()
+        copy = job.copies()[-1].copy
         job.resource.change({"job": {"savepointTriggerNonce": 1}})
 
         wait_until(lambda: savepoints() - before, "a new savepoint")
@@ -361,7 +366,8 @@ class TestAnApplication:
         def checkpointed() -> ledger.Stretch | None:
             return copy if (copy := job.copies()[-1]).checkpointed else None
 
-        old, job_id = wait_until(checkpointed, "a checkpoint"), job.wait_running()
+        old = wait_until(checkpointed, "a checkpoint")
+        job_id = job.wait_running()
         lost = cluster.kubelet.ready_pod(NAMESPACE, app="orders", component="jobmanager")
 
         cluster.server.delete("Pod", NAMESPACE, lost.name)

@@ -1,6 +1,5 @@
 """Flink's RestClusterClient, used as the Kubernetes Operator uses it: a new client per call, routed by Host."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +7,9 @@ import pytest
 
 from harness import flink
 from harness.gateway import Gateway
+from harness.jobmanager import JobManager
 from harness.processes import free_port
-from harness.standin import StandIn
+from harness.raw_server import Exchange
 
 SOME_JOB = "ab" * 16
 OPERATOR_TIMEOUT = 10
@@ -70,7 +70,7 @@ class TestWithTheJobManagerDead:
 @pytest.fixture(scope="module")
 def failing(tmp_path_factory):
     """A gateway whose clusters each fail in another way."""
-    with StandIn(lambda _: None) as closes, StandIn(lambda _: time.sleep(30)) as stalls:
+    with JobManager(respond=Exchange.close) as closes, JobManager(respond=Exchange.stall) as stalls:
         nowhere = {"url": f"127.0.0.1:{free_port()}"}
         grant = {"subject": "anonymous", "role": "admin", "clusters": ["*.open"]}
         config = {

@@ -22,7 +22,8 @@ def cluster(request, tmp_path_factory):
     images = {**IMAGES, install.NAME: lambda _: ["sleep", "infinity"]}
     with node.start(tmp_path_factory.mktemp("sidecar"), request.param, images) as started:
         install.prepare(started)
-        server, labels = started.server, {"type": "flink-native-kubernetes", "app": "orders"}
+        server = started.server
+        labels = {"type": "flink-native-kubernetes", "app": "orders"}
         server.ensure("ServiceAccount", "prod", "default")
         containers = [{"name": "flink", "image": "stand-in"}]
         server.create("Pod", "prod", "orders", {"labels": labels}, spec={"containers": containers})

@@ -136,7 +136,8 @@ def test_the_cli_works_over_https_within_its_tokens_role(
 def test_the_operators_client_speaks_tls_to_a_sidecar_that_has_the_operators_own_stores(
     mutual_tls_urls, flink_identity, gateway_identity, tmp_path
 ):
-    version, keystore = "1.20.5", gateway_identity.keystore("JKS")
+    version = "1.20.5"
+    keystore = gateway_identity.keystore("JKS")
     tls = {
         "truststore": flink_identity.setting(flink_identity.truststore("JKS")),
         "keystore": gateway_identity.setting(keystore),

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from harness.gateway import Gateway, binary
+from harness.jobmanager import JobManager
 from harness.processes import run, wait_until
-from harness.standin import StandIn
 
 PROTOCOLS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]
 SAN = "-addext subjectAltName=IP:127.0.0.1"
@@ -69,7 +69,7 @@ def call_cluster(folder, name, tls, protocol=ssl.TLSVersion.TLSv1_3, client_ca=N
     if client_ca:
         context.load_verify_locations(client_ca)
         context.verify_mode = ssl.CERT_REQUIRED
-    with StandIn(lambda _: "served", tls=context) as cluster:
+    with JobManager(bodies={".*": "served"}, tls=context) as cluster:
         with Gateway(folder, {"clusters": {"a": {"url": cluster.url, "tls": tls}}}) as gateway:
             return gateway.cluster("a").get("/config").text
 

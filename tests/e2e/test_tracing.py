@@ -51,7 +51,9 @@ def spans_of_hub_and_site(collector: Collector, trace: str) -> list[Span]:
 
 
 def test_spans_continue_the_callers_trace_and_agree_with_the_access_logs(gateways, collector, clusters, run_job):
-    (hub, site), cluster, (trace, headers) = gateways, clusters["orders.shop"], new_trace()
+    (hub, site) = gateways
+    cluster = clusters["orders.shop"]
+    (trace, headers) = new_trace()
     job = run_job(cluster, "traced")
     flink.wait_for_state(hub.api, job, "RUNNING")
 
@@ -97,7 +99,8 @@ def test_a_call_with_no_traceparent_begins_a_trace_and_its_failure_marks_both_sp
 
 def test_a_trace_that_its_caller_does_not_sample_gets_no_spans(gateways, collector):
     api = gateways[0].cluster("orders.shop.eu")
-    (unsampled, first), (sampled, second) = new_trace("00"), new_trace()
+    (unsampled, first) = new_trace("00")
+    (sampled, second) = new_trace()
 
     api.get("/config", first).ok()
     api.get("/config", second).ok()

@@ -1,4 +1,4 @@
-"""Starts real programs for the end-to-end tests, the demo and the benchmarks. Standard library only."""
+"""Real programs and stand-ins, for the end-to-end tests, the demo and the benchmarks. Standard library only."""
 
 from pathlib import Path
 

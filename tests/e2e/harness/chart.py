@@ -18,7 +18,9 @@ class Release:
     """The chart in a namespace of its own, which admits only pods that meet the `restricted` standard."""
 
     def __init__(self, server: ApiServer, namespace: str, folder: Path) -> None:
-        self.server, self.namespace, self.folder = server, namespace, folder
+        self.server = server
+        self.namespace = namespace
+        self.folder = folder
         server.create("Namespace", None, namespace, {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}})
 
     def apply(self, values: Object) -> str:

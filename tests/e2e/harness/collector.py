@@ -32,7 +32,8 @@ class Collector:
     process: Process
 
     def __init__(self, folder: Path) -> None:
-        self._log, self._port = folder / "collector.log", free_port()
+        self._log = folder / "collector.log"
+        self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self._received = Client(f"{self.url}/test/session/traces")
 

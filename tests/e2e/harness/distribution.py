@@ -26,6 +26,11 @@ def home(version: str) -> Path:
     return cached(CACHE / "flink" / version, lambda target: _fetch(version, target))
 
 
+def fetch_releases() -> None:
+    for version in VERSIONS:
+        home(version)
+
+
 def classpath(version: str) -> str:
     return f"{home(version)}/lib/*"
 
@@ -44,8 +49,8 @@ def jar(version: str, main_class: str) -> Path:
 
     def build(target: Path) -> None:
         classes = target / "classes"
-        run([require("javac", JDK), "-proc:none", "-cp", classpath(version), "-d", classes, source])
-        run([require("jar", JDK), "--create", "--file", target / name, "--main-class", main_class, "-C", classes, "."])
+        run([require("javac"), "-proc:none", "-cp", classpath(version), "-d", classes, source])
+        run([require("jar"), "--create", "--file", target / name, "--main-class", main_class, "-C", classes, "."])
 
     digest = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
     return cached(CACHE / "jars" / f"{main_class}-{version}-{digest}", build) / name
@@ -66,6 +71,7 @@ def cached(target: Path, make: Callable[[Path], None]) -> Path:
 
 
 def _fetch(version: str, target: Path) -> None:
+    print(f"Fetching Flink {version} into .cache/flink", flush=True)
     # The scripts are in one package and the jars in the other.
     with tempfile.TemporaryDirectory(dir=target.parent) as downloads:
         pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", downloads]
@@ -91,8 +97,3 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
             for member in tar:
                 if (content := tar.extractfile(member)) is not None:
                     yield member.name, content
-
-
-if __name__ == "__main__":
-    for release in VERSIONS:
-        print(f"Flink {release}: {home(release)}", flush=True)

@@ -15,6 +15,15 @@ from pathlib import Path
 from .kubernetes import Object, add_address, require_own_namespaces
 from .processes import run
 
+HEADER_SIZE = 12
+AUTHORITATIVE_RESPONSE = 0x8580
+# A pointer to the name that follows the header.
+NAME_IN_QUESTION = 0xC000 | HEADER_SIZE
+# A and AAAA, by IP version.
+RECORD_TYPES = {4: 1, 6: 28}
+INTERNET = 1
+TTL_SECONDS = 5
+
 
 class Code(IntEnum):
     NOERROR = 0
@@ -28,22 +37,10 @@ def name_server(address: str, resolve: Callable[[str], str | Code | None]) -> It
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            packet, listener = self.request
-            end, labels = 12, []
-            while length := packet[end]:
-                labels.append(packet[end + 1 : end + 1 + length].decode())
-                end += 1 + length
-            question = packet[12 : end + 5]
-            if (found := resolve(".".join(labels))) is None:
-                return
-            record = b""
-            kind, _ = struct.unpack("!HH", question[-4:])
-            data = ipaddress.ip_address(found).packed if isinstance(found, str) else b""
-            if (kind, len(data)) in ((1, 4), (28, 16)):  # A or AAAA
-                record = struct.pack("!HHHIH", 0xC00C, kind, 1, 5, len(data)) + data
-            flags = 0x8580 | (Code.NOERROR if isinstance(found, str) else found)
-            header = packet[:2] + struct.pack("!5H", flags, 1, bool(record), 0, 0)
-            listener.sendto(header + question + record, self.client_address)
+            query, listener = self.request
+            name, question = _read_question(query)
+            if (found := resolve(name)) is not None:
+                listener.sendto(_response(query, question, found), self.client_address)
 
     class Server(socketserver.ThreadingUDPServer):
         address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -54,6 +51,31 @@ def name_server(address: str, resolve: Callable[[str], str | Code | None]) -> It
             yield
         finally:
             server.shutdown()
+
+
+def _read_question(query: bytes) -> tuple[str, bytes]:
+    """The name that is asked for, and the whole question, which the response repeats."""
+    end = HEADER_SIZE
+    labels = []
+    while length := query[end]:
+        labels.append(query[end + 1 : end + 1 + length].decode())
+        end += 1 + length
+    # After the labels come a zero, the type and the class.
+    return ".".join(labels), query[HEADER_SIZE : end + 5]
+
+
+def _response(query: bytes, question: bytes, found: str | Code) -> bytes:
+    records = []
+    if isinstance(found, str):
+        address = ipaddress.ip_address(found)
+        kind = RECORD_TYPES[address.version]
+        if int.from_bytes(question[-4:-2]) == kind:
+            fields = struct.pack("!HHHIH", NAME_IN_QUESTION, kind, INTERNET, TTL_SECONDS, len(address.packed))
+            records.append(fields + address.packed)
+    code = found if isinstance(found, Code) else Code.NOERROR
+    # The query's id, the flags, and how many entries each of the four sections has.
+    header = query[:2] + struct.pack("!5H", AUTHORITATIVE_RESPONSE | code, 1, len(records), 0, 0)
+    return b"".join([header, question, *records])
 
 
 def resolv_conf_text(dns_config: Object) -> str:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import distribution
-from .distribution import JDK
 from .distribution import VERSIONS as VERSIONS
 from .http import Client
 from .processes import Command, Process, free_port, require, run, wait_until
@@ -44,7 +43,7 @@ def job_jar(version: str) -> Path:
 
 def java_command(version: str, *more_classpath: Path) -> list[str]:
     classpath = ":".join([distribution.classpath(version), *map(str, more_classpath)])
-    return [require("java", JDK), *QUICK_JVM, *distribution.module_options(version), "-cp", classpath]
+    return [require("java"), *QUICK_JVM, *distribution.module_options(version), "-cp", classpath]
 
 
 def log_options(version: str, file: Path) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from . import ROOT
 from .http import Client
-from .processes import HarnessError, Process, free_port, require
+from .processes import HarnessError, Process, free_port, require, run
 
 
 @functools.cache
@@ -27,12 +27,17 @@ def binary(optimized: bool = False) -> Path:
         if build.returncode != 0:
             raise HarnessError("scripts/build-optimized failed")
         return Path(build.stdout.strip())
-    command = [require("cargo", "Rust (rustup.rs)"), "build", "--locked", "--message-format=json-render-diagnostics"]
+    command = [require("cargo"), "build", "--locked", "--message-format=json-render-diagnostics"]
     build = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     if build.returncode != 0:
         raise HarnessError("`cargo build` failed")
     artifacts = map(json.loads, build.stdout.splitlines())
     return next(Path(artifact["executable"]) for artifact in artifacts if artifact.get("executable"))
+
+
+def fetch_crates() -> None:
+    """For the tests that run cargo, offline."""
+    run([require("cargo"), "fetch", "--locked", "--manifest-path", ROOT / "Cargo.toml"])
 
 
 class Gateway:

@@ -1,7 +1,6 @@
 """Builds the Dockerfile with Buildah, without pulling an image. Layers are kept in .cache/image.
 
-`python -m harness.image` makes the base image, and fetches llvm-profdata and the crates.
-Nothing else downloads anything.
+Only `prepare` downloads anything. The crates must have been fetched too.
 """
 
 from __future__ import annotations
@@ -18,7 +17,8 @@ from .processes import require, run
 
 DOCKERFILE = ROOT / "Dockerfile"
 STORE = CACHE.resolve() / "image"
-RUST, LLVM = "/usr/local/rust", "/usr/local/llvm"
+RUST = "/usr/local/rust"
+LLVM = "/usr/local/llvm"
 PACKAGES = "ca-certificates,curl,gcc,libc6-dev,make,openssl,python3"
 
 
@@ -28,26 +28,32 @@ def buildah(*arguments: str | Path, check: bool = True) -> str:
 
 
 def _buildah() -> list[str]:
-    program = require("buildah", "Buildah (Debian package buildah)")
+    program = require("buildah")
     return [program, f"--root={STORE}/layers", f"--runroot={STORE}/run", "--storage-driver=overlay"]
 
 
 def _rustc(*arguments: str) -> str:
-    return run([require("rustc", "Rust (rustup.rs)"), *arguments]).stdout.strip()
+    return run([require("rustc"), *arguments]).stdout.strip()
 
 
-def make_base() -> None:
+def prepare() -> None:
+    _make_base()
+    llvm.fetch()
+
+
+def _make_base() -> None:
     """Stands in for the Dockerfile's `rust:VERSION-SUITE`: that Debian release with what the build uses of it.
 
     `build` mounts this machine's Rust, llvm-profdata and crates into it.
     """
     name, suite = re.findall(r"^FROM (rust:\S+-(\w+))", DOCKERFILE.read_text(), re.MULTILINE)[0]
-    name, compiler = f"docker.io/library/{name}", f"{_rustc('--version')} {PACKAGES}"
+    name = f"docker.io/library/{name}"
+    compiler = f"{_rustc('--version')} {PACKAGES}"
     if buildah("inspect", "--type=image", "--format={{.OCIv1.Config.Labels.rustc}}", name, check=False) == compiler:
         return
     print(f"Making a stand-in for {name} in .cache/image", flush=True)
     with tempfile.TemporaryDirectory() as scratch, _container("scratch") as container:
-        mmdebstrap = require("mmdebstrap", "Debian's mmdebstrap")
+        mmdebstrap = require("mmdebstrap")
         run([mmdebstrap, "--variant=essential", f"--include={PACKAGES}", suite, f"{scratch}/root.tar"], timeout=1800)
         buildah("add", container, f"{scratch}/root.tar", "/")
         path = f"{RUST}/bin:/usr/sbin:/usr/bin:{LLVM}/bin"
@@ -83,7 +89,7 @@ def pause() -> str:
     """Stands in for the image that holds a pod's namespaces."""
     name = "localhost/pause"
     with _container("scratch") as container:
-        buildah("copy", container, require("catatonit", "catatonit"), "/pause")
+        buildah("copy", container, require("catatonit"), "/pause")
         buildah("config", '--entrypoint=["/pause", "-P"]', container)
         buildah("commit", container, name)
     return name
@@ -103,9 +109,3 @@ def _container(image: str) -> Iterator[str]:
         yield container
     finally:
         buildah("rm", container)
-
-
-if __name__ == "__main__":
-    make_base()
-    llvm.fetch()
-    run([require("cargo", "Rust (rustup.rs)"), "fetch", "--locked", "--manifest-path", ROOT / "Cargo.toml"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .distribution import JDK
 from .processes import require, run
 
 PASSWORD = "store-secret"
@@ -46,10 +45,10 @@ class Identity:
         return {"file": store, "password_file": self.password_file}
 
     def _export(self, what: str, target: Path) -> Path:
-        openssl = require("openssl", "OpenSSL")
+        openssl = require("openssl")
         run([openssl, "pkcs12", "-in", self._store, "-passin", f"pass:{PASSWORD}", what, "-out", target])
         return target
 
 
 def _keytool(*arguments: str | Path) -> None:
-    run([require("keytool", JDK), "-J-XX:TieredStopAtLevel=1", *arguments, "-noprompt", "-storepass", PASSWORD])
+    run([require("keytool"), "-J-XX:TieredStopAtLevel=1", *arguments, "-noprompt", "-storepass", PASSWORD])

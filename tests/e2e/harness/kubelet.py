@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Self
 
 from . import image
-from .kubernetes import SERVER_PACKAGE, ApiServer, Object, add_address
+from .kubernetes import ApiServer, Object, add_address
 from .processes import HarnessError, Process, require, run, wait_until
 
 NAME = "node"
-ADDRESS, ADDRESS_V6 = "10.245.0.1", "fd00:245::1"
-POD_RANGE, POD_RANGE_V6 = "10.245.1.0/24", "fd00:245:1::/64"
+ADDRESS = "10.245.0.1"
+ADDRESS_V6 = "fd00:245::1"
+POD_RANGE = "10.245.1.0/24"
+POD_RANGE_V6 = "fd00:245:1::/64"
 PAUSE = "localhost/pause:latest"
 CONTROLLERS = "deployment,replicaset,nodelifecycle,root-ca-cert-publisher,serviceaccount,serviceaccount-token"
 
@@ -43,7 +45,10 @@ class Node:
     """
 
     def __init__(self, server: ApiServer, folder: Path, images: Mapping[str, str], hosts: Mapping[str, str]) -> None:
-        self._server, self._folder, self._images, self._hosts = server, folder, images, hosts
+        self._server = server
+        self._folder = folder
+        self._images = images
+        self._hosts = hosts
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -52,14 +57,17 @@ class Node:
                 stack.callback(Process(command, self._folder / f"{name}.log").kill)
             cgroups = stack.enter_context(_cgroups())
             join = "".join(f"echo 0 > {cgroup}/cgroup.procs && " for cgroup in cgroups) + 'exec "$@"'
+            in_the_cgroups = ["sh", "-c", join, "sh"]
+            in_namespaces = ["unshare", "--mount", "--cgroup", "--pid", "--fork", "--mount-proc", "--kill-child"]
             command = [
-                *("sh", "-c", join, "sh"),
-                *("unshare", "--mount", "--cgroup", "--pid", "--fork", "--mount-proc", "--kill-child"),
-                *(str(Path(__file__).with_suffix(".sh")), str(self._folder)),
-                *(f"--kubeconfig={self._server.admin_env['KUBECONFIG']}", f"--root-dir={self._folder}/kubelet"),
-                *(f"--hostname-override={NAME}", f"--node-ip={ADDRESS}"),
+                str(Path(__file__).with_suffix(".sh")),
+                str(self._folder),
+                f"--kubeconfig={self._server.admin_env['KUBECONFIG']}",
+                f"--root-dir={self._folder}/kubelet",
+                f"--hostname-override={NAME}",
+                f"--node-ip={ADDRESS}",
             ]
-            kubelet = Process(command, self._folder / "kubelet.log")
+            kubelet = Process([*in_the_cgroups, *in_namespaces, *command], self._folder / "kubelet.log")
             stack.callback(kubelet.kill)
             kubelet.wait_until(self._takes_pods, "the node to be ready")
             self._stack = stack.pop_all()
@@ -127,22 +135,30 @@ class Node:
         alone = [f"--kubeconfig={server.admin_env['KUBECONFIG']}", "--leader-elect=false", "--secure-port=0"]
         hosts = {"kubernetes.default.svc.cluster.local": ADDRESS_V6, **self._hosts}
         return {
-            "scheduler": [require("kube-scheduler", SERVER_PACKAGE), *alone],
+            "scheduler": [require("kube-scheduler"), *alone],
             "controllers": [
-                require("kube-controller-manager", SERVER_PACKAGE),
-                *(*alone, f"--controllers={CONTROLLERS}", f"--root-ca-file={server.ca_file}"),
+                require("kube-controller-manager"),
+                *alone,
+                f"--controllers={CONTROLLERS}",
+                f"--root-ca-file={server.ca_file}",
                 f"--service-account-private-key-file={server.folder}/accounts.key",
                 f"--flex-volume-plugin-dir={self._folder}/plugins",
             ],
             "dns": [
-                require("dnsmasq", "dnsmasq (Debian package dnsmasq-base)"),
-                *("--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/#/"),
-                *("--bind-interfaces", f"--listen-address={ADDRESS},{ADDRESS_V6}"),
+                require("dnsmasq"),
+                "--no-daemon",
+                "--conf-file=/dev/null",
+                "--no-resolv",
+                "--no-hosts",
+                "--local=/#/",
+                "--bind-interfaces",
+                f"--listen-address={ADDRESS},{ADDRESS_V6}",
                 *(f"--host-record={name},{address}" for name, address in hosts.items()),
             ],
             "kubernetes-service": [
-                require("socat", "socat"),
-                *("TCP6-LISTEN:443,ipv6only=0,reuseaddr,fork", f"TCP:127.0.0.1:{server.port}"),
+                require("socat"),
+                "TCP6-LISTEN:443,ipv6only=0,reuseaddr,fork",
+                f"TCP:127.0.0.1:{server.port}",
             ],
         }
 
@@ -158,7 +174,8 @@ def process_of(pod: Object) -> Path:
 @contextmanager
 def _cgroups() -> Iterator[list[Path]]:
     """A new cgroup in each hierarchy. With version 1 it lies below this process's own, whose limits still hold."""
-    root, name = Path("/sys/fs/cgroup"), f"flink-gateway-e2e-{secrets.token_hex(4)}"
+    root = Path("/sys/fs/cgroup")
+    name = f"flink-gateway-e2e-{secrets.token_hex(4)}"
     own = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     parents = [root / controllers.removeprefix("name=") / path[1:] for _, controllers, path in own if controllers]
     cgroups = [parent / name for parent in parents or [root]]

@@ -15,14 +15,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from . import flink
+from . import CACHE, conda, flink
 from .http import Client, Response
 from .processes import HarnessError, Process, free_port, require, run, wait_until
 
 Object = dict[str, Any]
 
 REST_PORT = 8081
-SERVER_PACKAGE = "conda-forge's kubernetes-server (scripts/e2e does)"
 DISCOVERY_RULES: list[Object] = [
     {"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"]},
     {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
@@ -44,13 +43,22 @@ API_VERSIONS = {
 }
 
 
+def fetch_programs() -> None:
+    """scripts/e2e and benches/run put them on PATH."""
+    prefix = CACHE / "tools"
+    if not all((prefix / "bin" / program).exists() for program in ("kube-apiserver", "helm")):
+        conda.install(prefix, "kubernetes-server", "kubernetes-helm")
+
+
 def plural(kind: str) -> str:
     return {"Ingress": "ingresses", "NetworkPolicy": "networkpolicies"}.get(kind, kind.lower() + "s")
 
 
 def path(kind: str, namespace: str | None = None, name: str | None = None) -> str:
     root = f"/apis/{API_VERSIONS[kind]}" if kind in API_VERSIONS else "/api/v1"
-    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural(kind)}" + (f"/{name}" if name else "")
+    scope = f"{root}/namespaces/{namespace}" if namespace else root
+    collection = f"{scope}/{plural(kind)}"
+    return f"{collection}/{name}" if name else collection
 
 
 def kubeconfig(file: Path, url: str, token: str, ca_file: Path | None = None) -> dict[str, str]:
@@ -132,7 +140,7 @@ class ApiServer:
 
     def __enter__(self) -> Self:
         etcd = [
-            require("etcd", "etcd (Debian package etcd-server)"),
+            require("etcd"),
             f"--data-dir={self.folder}/etcd",
             f"--listen-client-urls={self._etcd_url}",
             f"--advertise-client-urls={self._etcd_url}",
@@ -149,7 +157,7 @@ class ApiServer:
         """On another `port`, it serves this object's calls and is still away for everyone else."""
         port = port or self.port
         command = [
-            require("kube-apiserver", SERVER_PACKAGE),
+            require("kube-apiserver"),
             f"--etcd-servers={self._etcd_url}",
             f"--cert-dir={self.folder}",
             f"--secure-port={port}",
@@ -187,11 +195,12 @@ class ApiServer:
 
     def controllers(self, *names: str) -> Process:
         command = [
-            require("kube-controller-manager", SERVER_PACKAGE),
+            require("kube-controller-manager"),
             f"--kubeconfig={self.admin_env['KUBECONFIG']}",
             f"--controllers={','.join(names)}",
             f"--root-ca-file={self.ca_file}",
-            *("--leader-elect=false", "--secure-port=0"),
+            "--leader-elect=false",
+            "--secure-port=0",
         ]
         return Process(command, self.folder / "controller.log")
 
@@ -202,7 +211,7 @@ class ApiServer:
 
     def helm(self, *arguments: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
         homes = {f"HELM_{home}_HOME": str(self.folder / "helm") for home in ("CACHE", "CONFIG", "DATA")}
-        helm = require("helm", "conda-forge's kubernetes-helm (scripts/e2e does)")
+        helm = require("helm")
         return run([helm, *arguments], env={**self.admin_env, **homes}, check=check)
 
     def get(self, kind: str, namespace: str | None = None, name: str | None = None) -> Object:
@@ -250,7 +259,8 @@ class ApiServer:
         self.ensure("ServiceAccount", "default", account)
         if within:
             self.ensure("Namespace", None, within)
-        kind, name = "Role" if within else "ClusterRole", f"{account}-{secrets.token_hex(4)}"
+        kind = "Role" if within else "ClusterRole"
+        name = f"{account}-{secrets.token_hex(4)}"
         self.create(kind, within, name, rules=rules)
         subject = {"kind": "ServiceAccount", "namespace": "default", "name": account}
         self.create(f"{kind}Binding", within, name, roleRef={"kind": kind, "name": name}, subjects=[subject])

@@ -13,7 +13,8 @@ from typing import Self
 from .kubernetes import ApiServer, Object, authority, require_own_namespaces
 from .processes import run
 
-API_SERVER, _LAPTOP = "192.168.77.1", "192.168.77.2"
+API_SERVER = "192.168.77.1"
+_LAPTOP = "192.168.77.2"
 _CLONE_NEWNET = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -109,7 +110,8 @@ class ClientAuthority:
         return {"client-key": key, "client-certificate": certificate}
 
     def _make(self, name: str, *options: str) -> tuple[Path, Path]:
-        key, certificate = self._folder / f"{name}.key", self._folder / f"{name}.crt"
+        key = self._folder / f"{name}.key"
+        certificate = self._folder / f"{name}.crt"
         new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", str(key)]
         run(["openssl", "req", "-x509", *new_key, "-out", certificate, "-subj", f"/CN={name}", *options])
         return key, certificate
@@ -119,7 +121,8 @@ class ExecPlugin:
     """A kubeconfig's credential plugin, such as a cloud's. `user` is its entry there."""
 
     def __init__(self, folder: Path) -> None:
-        self._offer, self._runs = folder / "plugin.offer", folder / "plugin.runs"
+        self._offer = folder / "plugin.offer"
+        self._runs = folder / "plugin.runs"
         self._runs.touch()
         version = "client.authentication.k8s.io/v1"
         status = {"token": "%s", "expirationTimestamp": "%s"}

@@ -2,15 +2,13 @@
 
 import re
 
-from . import CACHE
+from . import CACHE, conda
 from .processes import require, run
 
 PREFIX = CACHE.resolve() / "llvm"
 
 
 def fetch() -> None:
-    (major,) = re.findall(r"LLVM version: (\d+)", run([require("rustc", "Rust (rustup.rs)"), "-vV"]).stdout)
+    (major,) = re.findall(r"LLVM version: (\d+)", run([require("rustc"), "-vV"]).stdout)
     if not (PREFIX / f"bin/llvm-profdata-{major}").exists():
-        print("Installing llvm-profdata into .cache/llvm", flush=True)
-        create = [require("micromamba", "micromamba"), "create", "--quiet", "--yes", "--channel", "conda-forge"]
-        run([*create, "--prefix", str(PREFIX), f"llvm-tools={major}"])
+        conda.install(PREFIX, f"llvm-tools={major}")

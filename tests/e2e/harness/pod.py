@@ -21,7 +21,8 @@ class PodGateway(Gateway):
 
     def __init__(self, server: ApiServer, pod: Object, port: int, folder: Path) -> None:
         require_own_namespaces()
-        self._server, self._pod = server, pod
+        self._server = server
+        self._pod = pod
         (container,) = pod["spec"]["containers"]
         # The API server appends a mount for the token.
         self._mount = container["volumeMounts"][0]

@@ -15,6 +15,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Self, TypeVar
 
+from . import programs
+
 T = TypeVar("T")
 Command = Sequence[str | Path]
 
@@ -25,11 +27,12 @@ class HarnessError(Exception):
     """Something that a test or the demo relies on could not be set up."""
 
 
-def require(program: str, install: str) -> str:
-    """The path of `program`, or an error that says what to install."""
+def require(program: str, source: str = "") -> str:
+    """The path of `program`, or an error that says what to install. `source` is for one that `programs` lacks."""
     path = shutil.which(program)
     if path is None:
-        raise HarnessError(f"`{program}` is not on PATH: install {install}")
+        description = f"{program} ({source})" if source else programs.describe(program)
+        raise HarnessError(f"not on PATH: {description}")
     return path
 
 
@@ -126,9 +129,9 @@ class Process:
 
         def while_running() -> T | None:
             if not self.running:
-                raise HarnessError(
-                    f"exit status {self._child.returncode} while waiting for {what}; {self.log} ends:\n{self.output()[-3000:]}"
-                )
+                status = self._child.returncode
+                tail = self.output()[-3000:]
+                raise HarnessError(f"exit status {status} while waiting for {what}; {self.log} ends:\n{tail}")
             return condition()
 
         return wait_until(while_running, what, timeout)

@@ -33,7 +33,7 @@ class Prometheus:
 
     def __enter__(self) -> Self:
         command = [
-            require("prometheus", "Prometheus"),
+            require("prometheus"),
             f"--config.file={self.folder}/prometheus.yaml",
             f"--storage.tsdb.path={self.folder}/data",
             f"--web.listen-address={self.address}",

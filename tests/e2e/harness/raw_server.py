@@ -1,21 +1,25 @@
-"""A stand-in for a pod that records each request as it arrived, and can respond with any bytes or fault."""
+"""An HTTP/1.1 server that records each request as it arrived, and can respond with any bytes or fault."""
 
 from __future__ import annotations
 
-import json
 import socket
 import socketserver
+import ssl
 import struct
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
 from http.client import HTTPException, parse_headers
 from io import BufferedIOBase
 from typing import Self
 
-OVERVIEW = {"taskmanagers": 1, "slots-total": 1, "slots-available": 1, "flink-version": "1.20.5", "jobs": []}
+FLINKS_HEADERS = {
+    "content-type": "application/json; charset=UTF-8",
+    "access-control-allow-origin": "*",
+    "connection": "keep-alive",
+}
 
 
 @dataclass
@@ -31,11 +35,15 @@ class Exchange:
     connection: socket.socket
     is_last: bool = False
 
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
     def write(self, data: str) -> None:
         self.connection.sendall(data.encode())
 
     def respond(self, body: str, status: int = 200, headers: Mapping[str, str] | None = None) -> None:
-        fields = {"content-type": "application/json", "content-length": len(body.encode()), **(headers or {})}
+        fields = {**FLINKS_HEADERS, "content-length": len(body.encode()), **(headers or {})}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         self.write(f"HTTP/1.1 {status} Status\r\n{head}\r\n{body}")
 
@@ -52,8 +60,7 @@ class Exchange:
         self.close()
 
 
-def as_an_idle_flink(exchange: Exchange) -> None:
-    exchange.respond(json.dumps(OVERVIEW))
+Responder = Callable[[Exchange], None]
 
 
 def _read_body(stream: BufferedIOBase, headers: Message) -> bytes:
@@ -64,33 +71,43 @@ def _read_body(stream: BufferedIOBase, headers: Message) -> bytes:
 
     if headers["transfer-encoding"] != "chunked":
         return exactly(int(headers.get("content-length", 0)))
-    body = b""
+    chunks = []
     while chunk := exactly(int(stream.readline(), 16) + 2)[:-2]:
-        body += chunk
-    return body
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 class RawServer:
     """`with` listens at `address`, which must be local. `respond` may be replaced while it runs."""
 
-    def __init__(self, address: str, port: int, respond: Callable[[Exchange], None] = as_an_idle_flink) -> None:
-        self.address, self.port, self.respond = address, port, respond
+    def __init__(
+        self, respond: Responder, address: str = "127.0.0.1", port: int = 0, tls: ssl.SSLContext | None = None
+    ) -> None:
+        self.respond = respond
+        self.address = address
+        self.port = port
         self.seen: list[Exchange] = []
+        self._tls = tls
         self._connections: set[socket.socket] = set()
 
     def __enter__(self) -> Self:
         serve = self._serve
 
         class Server(socketserver.ThreadingTCPServer):
-            allow_reuse_address = daemon_threads = True
-            request_queue_size = 256
+            address_family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
+            allow_reuse_address = True
+            daemon_threads = True
+            request_queue_size = 1024
 
             def process_request_thread(self, request: object, client_address: object) -> None:
                 assert isinstance(request, socket.socket)
-                serve(request)
+                # A client may leave, fail its handshake or send garbage at any point.
+                with suppress(OSError, ValueError, HTTPException), request:
+                    serve(request)
 
         self._server = Server((self.address, self.port), socketserver.BaseRequestHandler)
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self.port = self._server.server_address[1]
+        threading.Thread(target=self._server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,13 +115,9 @@ class RawServer:
         self._server.server_close()
         self.drop_connections()
 
-    @contextmanager
-    def away(self) -> Iterator[None]:
-        self.__exit__()
-        try:
-            yield
-        finally:
-            self.__enter__()
+    @property
+    def url(self) -> str:
+        return f"{'https' if self._tls else 'http'}://{self.address}:{self.port}"
 
     def drop_connections(self) -> None:
         for connection in list(self._connections):
@@ -115,15 +128,19 @@ class RawServer:
         return [exchange for exchange in self.seen if part_of_target in exchange.target]
 
     def _serve(self, connection: socket.socket) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._tls:
+            connection = self._tls.wrap_socket(connection, server_side=True)
         self._connections.add(connection)
-        with suppress(OSError, ValueError, HTTPException), connection, connection.makefile("rb") as stream:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            for earlier, line in enumerate(stream):
-                method, target, _ = line.decode("latin-1").split(" ")
-                headers = parse_headers(stream)
-                exchange = Exchange(method, target, headers, _read_body(stream, headers), earlier, connection)
-                self.seen.append(exchange)
-                self.respond(exchange)
-                if exchange.is_last:
-                    break
-        self._connections.discard(connection)
+        try:
+            with connection, connection.makefile("rb") as stream:
+                for earlier, line in enumerate(stream):
+                    method, target, _ = line.decode("latin-1").split(" ")
+                    headers = parse_headers(stream)
+                    exchange = Exchange(method, target, headers, _read_body(stream, headers), earlier, connection)
+                    self.seen.append(exchange)
+                    self.respond(exchange)
+                    if exchange.is_last:
+                        break
+        finally:
+            self._connections.discard(connection)

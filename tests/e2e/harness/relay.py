@@ -31,9 +31,7 @@ def relay(listen: tuple[str, int], target: tuple[str, int], as_proxy: bool = Fal
             with suppress(OSError), socket.create_connection(target) as server:
                 if as_proxy:
                     self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                other = {server: self.connection, self.connection: server}
-                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
-                    other[ready].sendall(data)
+                _copy_both_ways(self.connection, server)
 
     with socketserver.ThreadingTCPServer(listen, Handler) as listener:
         listener.daemon_threads = True
@@ -42,3 +40,15 @@ def relay(listen: tuple[str, int], target: tuple[str, int], as_proxy: bool = Fal
             yield Relay(f"{listen[0]}:{listener.server_address[1]}", heads)
         finally:
             listener.shutdown()
+
+
+def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
+    """Until either closes."""
+    other_end = {client: server, server: client}
+    while True:
+        readable, _, _ = select.select(other_end, [], [])
+        for source in readable:
+            data = source.recv(65536)
+            if not data:
+                return
+            other_end[source].sendall(data)

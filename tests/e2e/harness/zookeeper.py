@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .distribution import JDK
 from .flink import QUICK_JVM
 from .processes import Process, accepts, free_port, require
+from .programs import ZOOKEEPER_JAR
 
 
 @contextmanager
@@ -19,8 +18,7 @@ def zookeeper(folder: Path) -> Iterator[str]:
     folder.mkdir(parents=True)
     config = folder / "zoo.cfg"
     config.write_text(f"dataDir={folder}\nclientPortAddress=127.0.0.1\nclientPort={port}\nadmin.enableServer=false\n")
-    jar = os.environ.get("ZOOKEEPER_JAR", "/usr/share/java/zookeeper.jar")
-    command = [require("java", JDK), *QUICK_JVM, "-cp", jar, "org.apache.zookeeper.server.ZooKeeperServerMain"]
+    command = [require("java"), *QUICK_JVM, "-cp", ZOOKEEPER_JAR, "org.apache.zookeeper.server.ZooKeeperServerMain"]
     with Process([*command, config], folder / "zookeeper.log") as server:
         server.wait_until(lambda: accepts("127.0.0.1", port), "ZooKeeper to listen")
         yield f"127.0.0.1:{port}"

@@ -32,7 +32,8 @@ class Container:
     process: Process
 
     def __init__(self, pod: Object, spec: Object, network: PodNetwork, image: Image, folder: Path) -> None:
-        self.spec, self.folder = spec, folder
+        self.spec = spec
+        self.folder = folder
         self.env: dict[str, str] = {
             entry["name"]: (
                 field(pod, entry["valueFrom"]["fieldRef"]["fieldPath"])
@@ -42,8 +43,11 @@ class Container:
             for entry in spec.get("env", [])
         }
         self.starts = 0
-        self._pod, self._network, self._image = pod, network, image
-        self._probed = self._held = False
+        self._pod = pod
+        self._network = network
+        self._image = image
+        self._probed = False
+        self._held = False
 
     def prepare(self, server: ApiServer, resolv_conf: str) -> None:
         """Fails if a volume's ConfigMap is not there yet."""
@@ -52,7 +56,9 @@ class Container:
         hosts = f"127.0.0.1 localhost\n{self._network.address} {socket.gethostname()}\n"
         files = {"/etc/resolv.conf": resolv_conf, "/etc/hosts": hosts}
         empty = {volume["name"] for volume in self._pod["spec"]["volumes"] if "emptyDir" in volume}
-        for mount in (mount for mount in self.spec["volumeMounts"] if mount["name"] not in empty):
+        for mount in self.spec["volumeMounts"]:
+            if mount["name"] in empty:
+                continue
             at = os.path.realpath(mount["mountPath"])
             files |= {f"{at}/{name}": text for name, text in volume_files(server, self._pod, mount["name"]).items()}
         for name, text in files.items():

@@ -75,7 +75,10 @@ class Kubelet:
     def __init__(
         self, server: ApiServer, network: Network, images: Images, folder: Path, stopped: threading.Event
     ) -> None:
-        self._server, self._network, self._images, self._folder = server, network, images, folder
+        self._server = server
+        self._network = network
+        self._images = images
+        self._folder = folder
         self._wanted = Mirror(server, "Pod", stopped)
         self._pods: dict[str, Pod] = {}
         server.ensure("Node", None, NODE)
@@ -108,7 +111,8 @@ class Kubelet:
             running.remove()
 
     def _sync(self, uid: str, wanted: Object) -> None:
-        namespace, name = wanted["metadata"]["namespace"], wanted["metadata"]["name"]
+        namespace = wanted["metadata"]["namespace"]
+        name = wanted["metadata"]["name"]
         url = path("Pod", namespace, name)
         if "nodeName" not in wanted["spec"]:
             self._server.api.post(f"{url}/binding", {"metadata": {"name": name}, "target": {"name": NODE}})

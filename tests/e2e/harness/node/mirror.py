@@ -16,7 +16,9 @@ class Mirror:
     """Follows every object of one kind until `stopped` is set."""
 
     def __init__(self, server: ApiServer, kind: str, stopped: threading.Event) -> None:
-        self._server, self._kind, self._stopped = server, kind, stopped
+        self._server = server
+        self._kind = kind
+        self._stopped = stopped
         self._objects: dict[str, Object] = {}
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -29,7 +31,8 @@ class Mirror:
                 self._list_and_watch()
 
     def _list_and_watch(self) -> None:
-        api, listed = self._server.api, self._server.get(self._kind)
+        api = self._server.api
+        listed = self._server.get(self._kind)
         self._objects = {each["metadata"]["uid"]: each for each in listed["items"]}
         url = f"{api.base}{path(self._kind)}?watch=1&resourceVersion={listed['metadata']['resourceVersion']}"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(0, api.tls))

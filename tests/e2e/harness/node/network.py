@@ -54,13 +54,15 @@ class PodNetwork:
     def __init__(self, network: Network, folder: Path) -> None:
         number = next(_pod_numbers)
         self.address = str(ipaddress.ip_network(network.pods)[number])
-        self._network, self._link = network, f"pod{number}"
+        self._network = network
+        self._link = f"pod{number}"
         self._holder = Process(["unshare", "--net", "sleep", "infinity"], folder / "network.log")
         namespace = f"/proc/{self._holder.pid}/ns/net"
         wait_until(lambda: not os.path.samefile(namespace, "/proc/self/ns/net"), "a namespace", interval=0.005)
         self.enter = ["nsenter", f"--net={namespace}"]
 
-        at_once = ["nodad"] * (network.family == 6)
+        # IPv6 would first spend a second looking for duplicates of an address.
+        at_once = ["nodad"] if network.family == 6 else []
         network.ip("link", "add", self._link, "up", "type", "veth", "peer", "eth0", "netns", str(self._holder.pid))
         network.ip("address", "add", network.node, "dev", self._link, *at_once)
         self.ip("link", "set", "lo", "up")

@@ -27,7 +27,8 @@ class Services:
     def look_up(self, host: str) -> str | None:
         """A Service's own address, or a pod's if it is headless."""
         for service in self._services.objects():
-            namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
+            namespace = service["metadata"]["namespace"]
+            name = service["metadata"]["name"]
             if host == f"{name}.{namespace}.{DOMAIN}":
                 address: str = service["spec"]["clusterIP"]
                 return min(self.ready_pods(namespace, name), default=None) if address == "None" else address

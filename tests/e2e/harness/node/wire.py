@@ -35,7 +35,8 @@ class Request:
 class Wire:
     def __init__(self, network: Network, services: Services) -> None:
         self.requests: list[Request] = []
-        self._network, self._services = network, services
+        self._network = network
+        self._services = services
         self._traps: dict[tuple[Moment, str], Callable[[], None]] = {}
         family, level, option = {
             4: (socket.AF_INET, socket.IPPROTO_IP, socket.IP_TRANSPARENT),

@@ -24,7 +24,7 @@ def _sidecar(container: Container) -> Command:
 
 
 def _stand_in(_: Container) -> Command:
-    return [sys.executable, "-I", ROOT / "tests/e2e/harness/operator/empty_jobmanager.py"]
+    return ["env", f"PYTHONPATH={ROOT}/tests/e2e", sys.executable, "-P", "-m", "harness.jobmanager"]
 
 
 def _flink(container: Container) -> Command:
@@ -32,7 +32,9 @@ def _flink(container: Container) -> Command:
     words = shlex.split(container.spec["args"][-1])
     role, *arguments = words[1:] if words[0] == "kubernetes-jobmanager.sh" else words
     return [
-        *("env", "FLINK_CONF_DIR=/opt/flink/conf", f"FLINK_LIB_DIR={distribution.home(version)}/lib"),
+        "env",
+        "FLINK_CONF_DIR=/opt/flink/conf",
+        f"FLINK_LIB_DIR={distribution.home(version)}/lib",
         *flink.java_command(version),
         *NO_VERIFICATION,
         *_own_files(container, version),
@@ -46,9 +48,13 @@ def operator(*jvm_options: str) -> Image:
     def command(container: Container) -> Command:
         chosen = release.chosen()
         return [
-            *(require("java", distribution.JDK), *jvm_options, *_own_files(container, chosen.flink)),
+            require("java"),
+            *jvm_options,
+            *_own_files(container, chosen.flink),
             *shlex.split(container.env["JVM_ARGS"]),
-            *("-cp", chosen.classpath, release.MAIN_CLASS),
+            "-cp",
+            chosen.classpath,
+            release.MAIN_CLASS,
         ]
 
     return command

@@ -16,7 +16,8 @@ from ..processes import wait_until
 
 SIDECAR = ROOT / "charts/operator-sidecar"
 STAND_IN_CHART = Path(__file__).parent / "chart"
-NAMESPACE, NAME = "flink-operator", "flink-kubernetes-operator"
+NAMESPACE = "flink-operator"
+NAME = "flink-kubernetes-operator"
 WEBHOOK_SERVICE = "flink-operator-webhook-service"
 ADMIN_PORT = 9081
 # Without the `kubernetes.operator.` that each key begins with.

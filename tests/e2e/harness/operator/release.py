@@ -38,7 +38,8 @@ class Release:
 @functools.cache
 def chosen() -> Release:
     classpath = os.environ.get("OPERATOR_CLASSPATH") or _from_maven(os.environ.get("OPERATOR_VERSION", DEFAULT_VERSION))
-    version, definitions = None, {}
+    version = None
+    definitions = {}
     for jar in (file for entry in classpath.split(":") for file in glob.glob(entry) if file.endswith(".jar")):
         with zipfile.ZipFile(jar) as archive:
             for name in archive.namelist():
@@ -54,8 +55,13 @@ def chosen() -> Release:
     return Release(version, classpath, definitions)
 
 
+def fetch() -> None:
+    distribution.home(chosen().flink)
+
+
 def _from_maven(version: str) -> str:
     def resolve(target: Path) -> None:
+        print(f"Fetching the operator {version} into .cache/operator", flush=True)
         dependencies = "".join(
             f"<dependency><groupId>org.apache.flink</groupId><artifactId>{artifact}</artifactId>"
             f"<version>{version}</version></dependency>"
@@ -65,14 +71,9 @@ def _from_maven(version: str) -> str:
             "<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>operator</artifactId>"
             f"<version>0</version><dependencies>{dependencies}</dependencies></project>"
         )
-        maven = [require("mvn", "Maven (Debian package maven)"), "--batch-mode", "--quiet", "--file", str(target)]
+        maven = [require("mvn"), "--batch-mode", "--quiet", "--file", str(target)]
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
         run([*maven, goal, "-DincludeScope=runtime", f"-DoutputDirectory={target}/lib"], timeout=3600)
 
     lib = distribution.cached(CACHE / "operator" / version, resolve) / "lib"
     return ":".join([*(f"{lib}/{artifact}-{version}.jar" for artifact in ARTIFACTS), f"{lib}/*"])
-
-
-if __name__ == "__main__":
-    release = chosen()
-    print(f"Operator {release.version}, with Flink {release.flink}: {distribution.home(release.flink)}")
