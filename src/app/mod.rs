@@ -134,7 +134,7 @@ pub async fn serve(source: Source) -> Result<()> {
         tokio::spawn(shutdown.stopping.clone().run_until_cancelled_owned(serving));
     }
 
-    let service = front::stack(gateway, upstream);
+    let service = erase(front::stack(gateway, upstream, shutdown.stopping.clone()));
     let server = leak(Server {
         service,
         limits: config.clients,

@@ -65,6 +65,15 @@ pub struct Registry {
 }
 
 impl Registry {
+    #[cfg(test)]
+    pub fn of_one(cluster: Arc<Cluster>) -> Self {
+        Self {
+            clusters: HashMap::from_iter([(cluster.spec.name.clone(), cluster)]),
+            complete: true,
+            ..Self::default()
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<&Arc<Cluster>> {
         self.clusters.get(name).or_else(|| self.aliases.get(name))
     }

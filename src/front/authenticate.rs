@@ -7,41 +7,42 @@ use futures_util::FutureExt;
 use http::header::AUTHORIZATION;
 use tokio::time::sleep;
 
-use super::record::{Record, Target};
+use super::stages::{Authenticated, Routed};
 use super::state::Gateway;
-use crate::auth::sign_in::SignInRoute;
-use crate::auth::{Auth, Cookies, Identity};
-use crate::server::{Client, memory_of};
+use crate::auth::{Cookies, Identity};
+use crate::server::memory_of;
 use crate::service::body::{Request, Response};
 use crate::service::budget::Priority;
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::{Reason, Rejection};
-use crate::service::untyped::{Middleware, Next, extension};
 
-/// Sets `Record::identity`, and for a session `Record::has_session` and perhaps `Record::cookies`.
 #[derive(Clone)]
 pub(super) struct Authenticate(pub &'static Gateway);
 
 impl Middleware for Authenticate {
+    type Needs = Routed;
+    type Gives = Authenticated;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let mut session = None;
-        let identity = identify(self.0, request, &mut session).await?;
-        let record = Record::of_mut(request);
-        (record.identity, record.has_session) = (Some(identity), session.is_some());
-        session.into_iter().for_each(|cookies| record.keep(cookies));
-        next.run(request).await
+    async fn handle(
+        &self,
+        request: &mut Request,
+        routed: &Routed,
+        next: &impl Next<Authenticated>,
+    ) -> Result<Response, Rejection> {
+        let caller = authenticate(self.0, request, routed).await?;
+        routed.arrival.record.lock().identity = Some(caller.identity.clone());
+        next.run(request, &caller).await
     }
 }
 
-/// Leaves the cookies in `session` if it is by them that the caller is known.
-async fn identify(
+async fn authenticate(
     gateway: &Gateway,
     request: &Request,
-    session: &mut Option<Cookies>,
-) -> Result<Arc<Identity>, Rejection> {
-    let auth = gateway.snapshot.load().auth.clone();
-    // A request that waits here holds a connection like any other, and has no caller yet to pay for it.
+    routed: &Routed,
+) -> Result<Authenticated, Rejection> {
+    let address = routed.arrival.address;
+    // A request that waits here holds a connection like any other, and has no caller yet to pay.
     let charge_to = |account: &str| {
         gateway.budget.request(
             gateway.budget.account_of(&account.into()),
@@ -49,11 +50,11 @@ async fn identify(
             memory_of(request),
         )
     };
-    let mut identifying = pin!(by_credentials(gateway, &auth, request, session));
+    let mut identifying = pin!(by_credentials(gateway, request, routed));
     let outcome = match identifying.as_mut().now_or_never() {
         Some(outcome) => outcome,
         None => {
-            let is_guessing = gateway.guesses.is_guessing(Record::of(request).address);
+            let is_guessing = gateway.guesses.is_guessing(address);
             let _payer = charge_to(if is_guessing {
                 "guessing"
             } else {
@@ -65,7 +66,7 @@ async fn identify(
     if outcome
         .as_ref()
         .is_err_and(|rejection| rejection.reason == Reason::BadCredentials)
-        && let Some(delay) = gateway.guesses.delay_for(Record::of(request).address)
+        && let Some(delay) = gateway.guesses.delay_for(address)
         && let Ok(_payer) = charge_to("guessing")
     {
         Box::pin(sleep(delay)).await;
@@ -76,29 +77,30 @@ async fn identify(
 /// A token counts before a session, and a session before a certificate.
 async fn by_credentials(
     gateway: &Gateway,
-    auth: &Auth,
     request: &Request,
-    session: &mut Option<Cookies>,
-) -> Result<Arc<Identity>, Rejection> {
-    let (record, headers) = (Record::of(request), request.headers());
-    // Whoever comes to sign in or out may bring a credential that no longer holds.
-    if matches!(record.route().target, Target::SignIn(route, _) if route != SignInRoute::WhoAmI) {
-        return Ok(auth.anonymous.clone());
-    }
+    routed: &Routed,
+) -> Result<Authenticated, Rejection> {
+    let auth = gateway.snapshot.load().auth.clone();
+    let headers = request.headers();
+    let caller = |identity: Arc<Identity>, has_session| Authenticated {
+        arrival: routed.arrival.clone(),
+        route: routed.route.clone(),
+        identity,
+        has_session,
+    };
     if auth.has_logins && Cookies::may_be_in(headers) && !headers.contains_key(AUTHORIZATION) {
         let mut cookies = Cookies::of(request, &gateway.snapshot.load().router);
         if let Some(identity) = auth
-            .identify_session(&mut cookies, record.route().origin(), &gateway.reviewer)
+            .identify_session(&mut cookies, routed.route.origin(), &gateway.reviewer)
             .await?
         {
-            *session = Some(cookies);
-            return Ok(identity);
+            routed.arrival.record.lock().cookies = cookies.into_changes();
+            return Ok(caller(identity, true));
         }
     }
-    auth.identify(
-        headers,
-        extension::<Arc<Client>>(request).certificate.get(),
-        &gateway.reviewer,
-    )
-    .await
+    let certificate = routed.arrival.client.certificate.get();
+    let identity = auth
+        .identify(headers, certificate, &gateway.reviewer)
+        .await?;
+    Ok(caller(identity, false))
 }

@@ -2,61 +2,78 @@
 
 use arc_swap::ArcSwap;
 
-use super::record::{Record, Target};
+use super::stages::{Authenticated, Authorized};
 use super::state::Snapshot;
-use crate::auth::sign_in::SignInRoute;
+use super::target::Target;
 use crate::clusters::router::UNKNOWN_HOST;
+use crate::flink::Operation;
 use crate::service::body::{Request, Response};
-use crate::service::rejection::Rejection;
-use crate::service::untyped::{Middleware, Next};
+use crate::service::layer::{Middleware, Next};
+use crate::service::rejection::{Reason, Rejection};
+
+const UNKNOWN_ROUTE: Rejection = Rejection::fixed(
+    403,
+    Reason::Forbidden,
+    "this is no route of Flink that the gateway knows, so check the method and the path. \
+     Only the admin role may send a request that the gateway does not know",
+);
 
 /// A request by id needs the role on some cluster here, and on its own once `locate` has found that.
 #[derive(Clone)]
 pub(super) struct Authorize(pub &'static ArcSwap<Snapshot>);
 
 impl Middleware for Authorize {
+    type Needs = Authenticated;
+    type Gives = Authorized;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        authorize(self.0, request)?;
-        next.run(request).await
+    async fn handle(
+        &self,
+        request: &mut Request,
+        caller: &Authenticated,
+        next: &impl Next<Authorized>,
+    ) -> Result<Response, Rejection> {
+        authorize(self.0, caller)?;
+        next.run(request, &Authorized(caller.clone())).await
     }
 }
 
-fn authorize(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Result<(), Rejection> {
-    let record = Record::of(request);
-    let (route, identity) = (record.route(), record.identity());
-    let (role, cluster) = match &route.target {
+fn authorize(snapshot: &ArcSwap<Snapshot>, caller: &Authenticated) -> Result<(), Rejection> {
+    let Authenticated {
+        route, identity, ..
+    } = caller;
+    let cluster = match &route.target {
         // By the name alone, so the response is the same whether or not such a cluster exists.
-        Target::Cluster(cluster) => (
-            identity.role_on(cluster.spec.name.as_str()),
-            Some(cluster.spec.name.as_str()),
-        ),
-        Target::UnknownCluster(name) => (identity.role_on(name), Some(&**name)),
-        // To someone who sees only some clusters, an unknown Host looks like that of a hidden one.
+        Target::Cluster(cluster) => Some(cluster.spec.name.as_str()),
+        Target::UnknownCluster(name) => Some(&**name),
         Target::UnknownHost if identity.sees_all() => return Err(UNKNOWN_HOST),
-        Target::UnknownHost => (None, Some("")),
+        // To someone who sees only some clusters, an unknown Host looks like that of a hidden one.
+        Target::UnknownHost => Some(""),
         // Someone with no role at all may ask who they are.
-        Target::SignIn(route, _) if *route != SignInRoute::WhoAmI || !identity.is_anonymous() => {
-            return Ok(());
-        }
-        Target::Own(_) | Target::SignIn(..) | Target::ById(_) | Target::NoClusterNamed => {
-            (identity.best_role(), None)
-        }
+        Target::WhoAmI(_) if !identity.is_anonymous() => return Ok(()),
+        _ => None,
     };
-    if role < Some(route.needed_role()) {
-        // A Host does not give its cluster's name away.
-        let cluster = if role.is_none() && route.origin().is_some() {
-            Some("")
-        } else {
-            cluster
-        };
-        return Err(snapshot
-            .load()
-            .auth
-            .refusal(identity, route.needed_role(), cluster));
+    let role = match cluster {
+        Some(name) => identity.role_on(name),
+        None => identity.best_role(),
+    };
+    if role >= Some(route.needed_role()) {
+        return Ok(());
     }
-    Ok(())
+
+    // A Host does not give its cluster's name away.
+    let is_hidden = role.is_none() && route.origin().is_some();
+    let cluster = if is_hidden { Some("") } else { cluster };
+    let refusal = snapshot
+        .load()
+        .auth
+        .refusal(identity, route.needed_role(), cluster);
+    // Far more often it is a typing mistake than a missing role.
+    let is_unknown = route.classification.operation == Operation::Unknown;
+    if is_unknown && role.is_some() && refusal.reason == Reason::Forbidden {
+        return Err(UNKNOWN_ROUTE);
+    }
+    Err(refusal)
 }
 
 #[cfg(test)]
@@ -64,20 +81,34 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::front::testing::{Setting, verdict};
+    use crate::front::testing::{Fixture, request, through, verdict};
 
     #[tokio::test]
     async fn the_operation_counts_and_not_the_method() {
-        let (setting, job) = (
-            Setting::new(json!({"auth": {"anonymous": "viewer"}})),
-            "ab".repeat(16),
-        );
+        let fixture = Fixture::new(json!({"auth": {"anonymous": "viewer"}}));
+        let job = "ab".repeat(16);
         for (rest, expected) in [("", "passed"), ("/yarn-cancel", "forbidden")] {
-            let request = setting.request(&format!("GET /jobs/{job}{rest}"), &[]);
+            let request = request(&format!("GET /jobs/{job}{rest}"), &[]);
+            let caller = fixture.authenticated(&request);
             assert_eq!(
-                verdict(Authorize(setting.snapshot), request).await,
+                verdict(Authorize(fixture.snapshot), request, &caller).await,
                 expected
             );
         }
+    }
+
+    #[tokio::test]
+    async fn an_editors_mistyped_path_is_called_that() {
+        let fixture = Fixture::new(json!({"auth": {"anonymous": "editor"}}));
+        let mut request = request("POST /jobs/x/savepiont", &[]);
+        let caller = fixture.authenticated(&request);
+        let outcome = through(Authorize(fixture.snapshot), &mut request, &caller).await;
+        assert!(
+            outcome
+                .err()
+                .unwrap()
+                .text
+                .contains("check the method and the path")
+        );
     }
 }

@@ -1,23 +1,33 @@
 //! Cuts the path of `public_url` off a request, if the proxy in front has left it on.
 
+use std::sync::Arc;
+
 use arc_swap::ArcSwap;
 use http::StatusCode;
 use http::uri::PathAndQuery;
 
+use super::stages::Arrival;
 use super::state::Snapshot;
 use crate::auth::sign_in::redirect;
 use crate::config::PublicUrl;
 use crate::service::body::{Request, Response};
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
-use crate::service::untyped::{Middleware, Next};
 
 #[derive(Clone)]
 pub(super) struct BasePath(pub &'static ArcSwap<Snapshot>);
 
 impl Middleware for BasePath {
+    type Needs = Arc<Arrival>;
+    type Gives = Arc<Arrival>;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        arrival: &Arc<Arrival>,
+        next: &impl Next<Arc<Arrival>>,
+    ) -> Result<Response, Rejection> {
         if let Some(response) = self
             .0
             .load()
@@ -28,7 +38,7 @@ impl Middleware for BasePath {
         {
             return Ok(response);
         }
-        next.run(request).await
+        next.run(request, arrival).await
     }
 }
 
@@ -57,18 +67,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::front::testing::{Setting, through};
+    use crate::front::testing::{Fixture, request, through};
 
     #[tokio::test]
     async fn only_whole_segments_are_cut_off() {
-        let setting = Setting::new(json!({"public_url": "https://tools.test/flink"}));
+        let fixture = Fixture::new(json!({"public_url": "https://tools.test/flink"}));
         for (asked, status, left) in [
             ("/flink/jobs?a", 200, "/jobs?a"),
             ("/flinky/jobs", 200, "/flinky/jobs"),
             ("/flink", 302, "/flink"),
         ] {
-            let mut request = setting.request(&format!("GET {asked}"), &[]);
-            let response = through(BasePath(setting.snapshot), &mut request)
+            let mut request = request(&format!("GET {asked}"), &[]);
+            let response = through(BasePath(fixture.snapshot), &mut request, &fixture.arrival())
                 .await
                 .unwrap();
             assert_eq!(

@@ -4,7 +4,7 @@ use arc_swap::ArcSwap;
 use http::header::{CONTENT_SECURITY_POLICY, X_FRAME_OPTIONS};
 use http::{HeaderValue, Method, StatusCode};
 
-use super::record::Record;
+use super::stages::Located;
 use super::state::Snapshot;
 use crate::auth::sign_in::{Home, login_url, redirect, untrusted_page};
 use crate::clusters::forwarded::is_cross_origin;
@@ -12,8 +12,8 @@ use crate::clusters::router::{Prefix, UNKNOWN_HOST, authority_of, is_browser, op
 use crate::flink::{Class, Operation};
 use crate::service::body::{Request, Response};
 use crate::service::failure::ClientError;
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::{Reason, Rejection};
-use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 const SERVICE_WORKER: Rejection = Rejection::fixed(
@@ -32,33 +32,41 @@ const CROSS_SITE: Rejection = Rejection::fixed(
 pub(super) struct BrowserGuard(pub &'static ArcSwap<Snapshot>);
 
 impl Middleware for BrowserGuard {
+    type Needs = Located;
+    type Gives = Located;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let mut isolation = Isolation::None;
-        if let Some(call) = Record::of(request).call.as_ref() {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        located: &Located,
+        next: &impl Next<Located>,
+    ) -> Result<Response, Rejection> {
+        let isolation = {
             let snapshot = self.0.load();
-            isolation = Isolation::of(&snapshot, call);
-            if let Some(response) = intercept(&snapshot, request, call, isolation)? {
+            let isolation = Isolation::of(&snapshot, &located.call);
+            if let Some(response) = intercept(&snapshot, request, located, isolation)? {
                 return Ok(response);
             }
-        }
-        Ok(isolation.apply(next.run(request).await?))
+            isolation
+        };
+        Ok(isolation.apply(next.run(request, located).await?))
     }
 }
 
 fn intercept(
     snapshot: &Snapshot,
     request: &Request,
-    call: &Call,
+    located: &Located,
     isolation: Isolation,
 ) -> Result<Option<Response>, Rejection> {
+    let Located { caller, call } = located;
     // One could answer in the gateway's place, at sign-in and sign-out.
     if snapshot.auth.has_logins && request.headers().contains_key("service-worker") {
         return Err(SERVICE_WORKER);
     }
     if call.operation == Operation::UiFile && call.prefix != Prefix::OwnOrigin {
-        return divert(snapshot, request, call, isolation);
+        return divert(snapshot, request, located, isolation);
     }
     if call.operation.class() == Class::Read {
         return Ok(None);
@@ -72,8 +80,7 @@ fn intercept(
             .router
             .was_told_of(&snapshot.registry, authority_of(request))
     };
-    if Record::of(request).identity().is_anonymous() && is_browser(request.headers()) && !is_known()
-    {
+    if caller.identity.is_anonymous() && is_browser(request.headers()) && !is_known() {
         return Err(UNKNOWN_HOST);
     }
     Ok(None)
@@ -97,9 +104,10 @@ fn is_cross_site(snapshot: &Snapshot, request: &Request, operation: Operation) -
 fn divert(
     snapshot: &Snapshot,
     request: &Request,
-    call: &Call,
+    located: &Located,
     isolation: Isolation,
 ) -> Result<Option<Response>, Rejection> {
+    let Located { caller, call } = located;
     let (route, path) = request.uri().path().split_at(call.prefix.length());
     let query = request
         .uri()
@@ -112,10 +120,7 @@ fn divert(
     if opens_a_page(request.headers())
         && (router.template.is_some() || isolation == Isolation::Sandbox)
     {
-        let (record, home) = (
-            Record::of(request),
-            Home::of(request, router, false).ok_or(ClientError::BadHost)?,
-        );
+        let home = Home::of(request, router, false).ok_or(ClientError::BadHost)?;
         if let Some(host) = router.host_for(registry, &call.cluster.spec, home.has_local_origins())
         {
             let (root, rest) = (
@@ -123,7 +128,7 @@ fn divert(
                 format!("{}{query}", path.trim_start_matches('/')),
             );
             // If anonymous callers may look, nothing else would make that origin ask for the session.
-            let has_session = record.has_session;
+            let has_session = caller.has_session;
             let location = if has_session {
                 login_url(&root, &format!("/{rest}"))
             } else {
@@ -132,7 +137,7 @@ fn divert(
             return redirect(StatusCode::FOUND, &location).map(Some);
         }
         if isolation == Isolation::Sandbox {
-            return Ok(Some(untrusted_page(record.identity(), &home)));
+            return Ok(Some(untrusted_page(&caller.identity, &home)));
         }
     }
     // The UI finds its files relative to the page.
@@ -185,19 +190,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::front::testing::{Setting, verdict};
+    use crate::front::testing::{Fixture, request, verdict};
 
     #[tokio::test]
     async fn another_sites_page_may_only_read() {
-        let setting = Setting::new(json!({}));
+        let fixture = Fixture::new(json!({}));
         for (line, site, expected) in [
             ("GET /jobs", "cross-site", "passed"),
             ("POST /jobs", "same-site", "cross-site"),
             ("POST /jobs", "same-origin", "passed"),
         ] {
-            let request = setting.request(line, &[("sec-fetch-site", site)]);
+            let request = request(line, &[("sec-fetch-site", site)]);
+            let located = fixture.located(&request);
             assert_eq!(
-                verdict(BrowserGuard(setting.snapshot), request).await,
+                verdict(BrowserGuard(fixture.snapshot), request, &located).await,
                 expected,
                 "{line} {site}"
             );

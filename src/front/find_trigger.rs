@@ -8,13 +8,14 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::locate::not_found;
-use super::record::{Record, Route, Target};
+use super::stages::Charged;
 use super::state::Gateway;
+use super::target::{Route, Target};
 use crate::fleet::{Care, Miss};
 use crate::flink::{ClusterName, Operation, Subject};
 use crate::service::body::{Body, Request, Response, head_of};
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
-use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 const MOST_ASKED: usize = 16;
@@ -23,15 +24,22 @@ const MOST_ASKED: usize = 16;
 pub(super) struct FindTrigger(pub &'static Gateway);
 
 impl Middleware for FindTrigger {
+    type Needs = Charged;
+    type Gives = Charged;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let route = Record::of(request).route();
+    async fn handle(
+        &self,
+        request: &mut Request,
+        charged: &Charged,
+        next: &impl Next<Charged>,
+    ) -> Result<Response, Rejection> {
+        let route = &charged.caller.route;
         match (&route.target, route.classification.operation) {
             (&Target::ById(subject), Operation::TriggerStatus) => {
-                Box::pin(find(self.0, subject, request, next)).await
+                Box::pin(find(self.0, subject, request, charged, next)).await
             }
-            _ => next.run(request).await,
+            _ => next.run(request, charged).await,
         }
     }
 }
@@ -56,11 +64,14 @@ async fn find(
     gateway: &Gateway,
     subject: Subject,
     request: &mut Request,
-    next: &impl Next,
+    charged: &Charged,
+    next: &impl Next<Charged>,
 ) -> Result<Response, Rejection> {
-    let record = Record::of(request);
-    let (fleet, visible) = (&gateway.fleet, |name: &str| record.identity().sees(name));
-    let (mut tries, mut miss) = (Vec::<Try>::new(), None);
+    let fleet = &gateway.fleet;
+    let record = &charged.caller.arrival.record;
+    let visible = |name: &str| charged.caller.identity.sees(name);
+    let mut tries = Vec::<Try>::new();
+    let mut miss = None;
     for is_last_round in [false, true] {
         let mut holders = fleet.holders(subject, visible);
         holders.sort_by_key(|(_, is_up)| !is_up);
@@ -73,14 +84,15 @@ async fn find(
                 let mut copy = head_of(request);
                 *copy.body_mut() =
                     Body::full(request.body().as_full().cloned().unwrap_or_default());
-                Record::of_mut(&mut copy).route = Some(Route {
+                let mut by_name = charged.clone();
+                by_name.caller.route = Arc::new(Route {
                     target: Target::Cluster(cluster),
-                    ..record.route().clone()
+                    ..Route::clone(&charged.caller.route)
                 });
-                let outcome = next.run(&mut copy).await;
+                let outcome = next.run(&mut copy, &by_name).await;
                 tries.push(Try {
                     cluster: name,
-                    call: Record::of_mut(&mut copy).call.take(),
+                    call: record.lock().call.take(),
                     outcome,
                 });
             }
@@ -89,7 +101,7 @@ async fn find(
             break;
         }
         miss = fleet
-            .search(subject, Care::None, visible, record.payer())
+            .search(subject, Care::None, visible, &charged.payer)
             .await
             .err();
     }
@@ -108,10 +120,8 @@ async fn find(
     let Some(best) = best else {
         return Err(not_found(subject, &miss.unwrap_or(Miss::Undiscovered)));
     };
-    let record = Record::of_mut(request);
-    (record.located, record.call) = (
-        best.call.as_ref().map(|call| call.cluster.clone()),
-        best.call,
-    );
+    let mut record = record.lock();
+    record.located = best.call.as_ref().map(|call| call.cluster.clone());
+    record.call = best.call;
     best.outcome
 }

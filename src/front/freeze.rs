@@ -1,36 +1,37 @@
 //! Keeps the jobs of a frozen cluster as they are.
 
-use super::record::Record;
 use super::savepoint::leaves_the_job_running;
+use super::stages::Located;
 use crate::flink::{Class, Operation};
 use crate::service::body::{Request, Response};
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::{Reason, Rejection};
-use crate::service::untyped::{Middleware, Next};
-use crate::upstream::Call;
 
 #[derive(Clone)]
 pub(super) struct EnforceFreeze;
 
 impl Middleware for EnforceFreeze {
+    type Needs = Located;
+    type Gives = Located;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        if let Some(call) = Record::of(request)
-            .call
-            .as_ref()
-            .filter(|call| call.cluster.spec.settings.frozen.is_some())
-        {
-            let call = call.clone();
-            Box::pin(check(request, &call)).await?;
+    async fn handle(
+        &self,
+        request: &mut Request,
+        located: &Located,
+        next: &impl Next<Located>,
+    ) -> Result<Response, Rejection> {
+        if located.call.cluster.spec.settings.frozen.is_some() {
+            Box::pin(check(request, located)).await?;
         }
-        next.run(request).await
+        next.run(request, located).await
     }
 }
 
-async fn check(request: &mut Request, call: &Call) -> Result<(), Rejection> {
+async fn check(request: &mut Request, Located { caller, call }: &Located) -> Result<(), Rejection> {
     let passes = match call.operation {
         Operation::Cancel | Operation::Stop | Operation::Rescale => false,
-        Operation::Savepoint => leaves_the_job_running(request).await?,
+        Operation::Savepoint => leaves_the_job_running(request, &call.payer).await?,
         operation => operation.class() != Class::Deploy,
     };
     let Some(reason) = call
@@ -43,10 +44,8 @@ async fn check(request: &mut Request, call: &Call) -> Result<(), Rejection> {
     else {
         return Ok(());
     };
-    let (cluster, who) = (
-        &call.cluster.spec.name,
-        &Record::of(request).identity().name,
-    );
+    let cluster = &call.cluster.spec.name;
+    let who = &caller.identity.name;
     let text = format!(
         "cluster {cluster} is frozen: {reason}. Until the freeze is lifted, nobody, {who} included, can deploy, \
          cancel, stop or rescale; reads, savepoints and checkpoints still work"
@@ -59,24 +58,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::front::testing::{Setting, verdict};
+    use crate::front::testing::{Fixture, request, verdict};
+    use crate::service::body::Body;
 
     #[tokio::test]
     async fn a_savepoint_passes_only_if_it_surely_leaves_the_job_running() {
-        let setting = Setting::new(json!({"defaults": {"frozen": "maintenance"}}));
+        let fixture = Fixture::new(json!({"defaults": {"frozen": "maintenance"}}));
         for (body, expected) in [
             ("{}", "passed"),
             (r#"{"cancel-job":true}"#, "frozen"),
             (r#"{"cancel-job":"true"}"#, "frozen"),
         ] {
-            let request =
-                setting.request(&format!("POST /jobs/{}/savepoints", "ab".repeat(16)), &[]);
+            let request = request(&format!("POST /jobs/{}/savepoints", "ab".repeat(16)), &[]);
+            let request = request.map(|_| Body::full(body));
+            let located = fixture.located(&request);
             assert_eq!(
-                verdict(
-                    EnforceFreeze,
-                    request.map(|_| crate::service::body::Body::full(body))
-                )
-                .await,
+                verdict(EnforceFreeze, request, &located).await,
                 expected,
                 "{body}"
             );

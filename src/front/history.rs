@@ -3,12 +3,12 @@
 use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Method};
 
-use super::record::Record;
+use super::stages::Located;
 use crate::fleet::Fleet;
 use crate::flink::Operation;
 use crate::service::body::{Request, Response};
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::{Reason, Rejection};
-use crate::service::untyped::{Middleware, Next};
 
 const READ_ONLY: Rejection = Rejection::fixed(
     403,
@@ -20,22 +20,24 @@ const READ_ONLY: Rejection = Rejection::fixed(
 pub(super) struct GuardHistory(pub &'static Fleet);
 
 impl Middleware for GuardHistory {
+    type Needs = Located;
+    type Gives = Located;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let call = Record::of(request)
-            .call
-            .as_ref()
-            .filter(|call| self.0.is_history_server(&call.cluster.spec.name));
-        let operation = call.map(|call| call.operation);
-        if operation
-            .is_some_and(|operation| !operation.is_harmless() || request.method() != Method::GET)
-        {
+    async fn handle(
+        &self,
+        request: &mut Request,
+        located: &Located,
+        next: &impl Next<Located>,
+    ) -> Result<Response, Rejection> {
+        let operation = located.call.operation;
+        let is_history_server = self.0.is_history_server(&located.call.cluster.spec.name);
+        if is_history_server && (!operation.is_harmless() || request.method() != Method::GET) {
             return Err(READ_ONLY);
         }
-        let mut response = next.run(request).await?;
+        let mut response = next.run(request, located).await?;
         // It lets a browser keep even its list of jobs for five minutes.
-        if operation.is_some_and(|operation| operation != Operation::UiFile) {
+        if is_history_server && operation != Operation::UiFile {
             response
                 .headers_mut()
                 .insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));

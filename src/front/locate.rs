@@ -2,94 +2,99 @@
 
 use std::sync::Arc;
 
-use super::record::{Record, Target};
 use super::savepoint::leaves_the_job_running;
+use super::stages::{Charged, Located};
 use super::state::Gateway;
+use super::target::Target;
 use crate::clusters::registry::Cluster;
 use crate::fleet::{Care, Miss};
 use crate::flink::{ClusterName, Operation, Subject};
-use crate::server::Client;
 use crate::service::body::{Request, Response};
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::{Reason, Rejection};
-use crate::service::untyped::{Middleware, Next, extension};
 use crate::upstream::{Call, Caller};
 
-/// Sets `Record::call` and inserts the `Call`, unless the route is one of the gateway's own.
 #[derive(Clone)]
 pub(super) struct Locate(pub &'static Gateway);
 
 impl Middleware for Locate {
+    type Needs = Charged;
+    type Gives = Located;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let cluster = match &Record::of(request).route().target {
-            Target::Cluster(cluster) => Some(cluster.clone()),
+    async fn handle(
+        &self,
+        request: &mut Request,
+        charged: &Charged,
+        next: &impl Next<Located>,
+    ) -> Result<Response, Rejection> {
+        let cluster = match &charged.caller.route.target {
+            Target::Cluster(cluster) => cluster.clone(),
+            Target::ById(subject) => Box::pin(find(self.0, request, charged, *subject)).await?,
             Target::UnknownCluster(name) => return Err(unknown_cluster(name)),
-            Target::NoClusterNamed | Target::UnknownHost => return Err(NO_CLUSTER_NAMED),
-            Target::SignIn(..) => None,
-            _ if !self.0.snapshot.load().registry.complete => return Err(STILL_DISCOVERING),
-            Target::Own(_) => None,
-            &Target::ById(subject) => Some(Box::pin(find(self.0, request, subject)).await?),
+            _ => return Err(NO_CLUSTER_NAMED),
         };
-        if let Some(cluster) = cluster {
-            attach_call(request, cluster)?;
-        }
-        next.run(request).await
+        let located = Located {
+            caller: charged.caller.clone(),
+            call: call_to(cluster, charged)?,
+        };
+        next.run(request, &located).await
     }
 }
 
-fn attach_call(request: &mut Request, cluster: Arc<Cluster>) -> Result<(), Rejection> {
-    let connection = extension::<Arc<Client>>(request).clone();
-    let record = Record::of_mut(request);
-    let (route, caller) = (
-        record.route(),
-        Caller::Client {
-            name: record.identity().name.clone(),
-            connection,
-        },
-    );
-    record.payer().bind(&cluster.backend.account)?;
+fn call_to(
+    cluster: Arc<Cluster>,
+    Charged { caller, payer }: &Charged,
+) -> Result<Arc<Call>, Rejection> {
+    payer.bind(&cluster.backend.account)?;
+    let client = Caller::Client {
+        name: caller.identity.name.clone(),
+        connection: caller.arrival.client.clone(),
+    };
+    let route = &caller.route;
     let mut call = Call::new(
         cluster,
         &route.classification,
         route.prefix,
-        caller,
-        record.payer().clone(),
+        client,
+        payer.clone(),
     );
-    call.timings = record.is_timed.then(Box::default);
-    let call = record.call.insert(call.into()).clone();
-    request.extensions_mut().insert(call);
-    Ok(())
+    call.timings = caller.arrival.is_timed.then(Box::default);
+    let call = Arc::new(call);
+    caller.arrival.record.lock().call = Some(call.clone());
+    Ok(call)
 }
 
 async fn find(
     gateway: &Gateway,
     request: &mut Request,
+    Charged { caller, payer }: &Charged,
     subject: Subject,
 ) -> Result<Arc<Cluster>, Rejection> {
-    let operation = Record::of(request).route().classification.operation;
+    if !gateway.snapshot.load().registry.complete {
+        return Err(STILL_DISCOVERING);
+    }
+    let operation = caller.route.classification.operation;
     let care = match operation {
         _ if operation.is_harmless() => Care::None,
         Operation::Checkpoint | Operation::Heartbeat => Care::Holders,
-        Operation::Savepoint if leaves_the_job_running(request).await? => Care::Holders,
+        Operation::Savepoint if leaves_the_job_running(request, payer).await? => Care::Holders,
         _ => Care::Fleet,
     };
-    let record = Record::of_mut(request);
-    let (identity, needed) = (record.identity().clone(), record.route().needed_role());
+    let identity = &caller.identity;
     let found = gateway
         .fleet
-        .locate(subject, care, |name| identity.sees(name), record.payer());
+        .locate(subject, care, |name| identity.sees(name), payer);
     let name = found.await.map_err(|miss| not_found(subject, &miss))?;
     let snapshot = gateway.snapshot.load();
     let cluster = snapshot
         .registry
         .get(name.as_str())
         .ok_or_else(|| unknown_cluster(name.as_str()))?;
-    record.located = Some(cluster.clone());
+    caller.arrival.record.lock().located = Some(cluster.clone());
+    let needed = caller.route.needed_role();
     if identity.role_on(name.as_str()) < Some(needed) {
-        return Err(snapshot
-            .auth
-            .refusal(&identity, needed, Some(name.as_str())));
+        return Err(snapshot.auth.refusal(identity, needed, Some(name.as_str())));
     }
     Ok(cluster.clone())
 }
@@ -101,7 +106,7 @@ const NO_CLUSTER_NAMED: Rejection = Rejection::fixed(
      `flink run -m http://GATEWAY/clusters/NAME`. /clusters lists the names",
 );
 
-const STILL_DISCOVERING: Rejection = Rejection::fixed(
+pub(super) const STILL_DISCOVERING: Rejection = Rejection::fixed(
     503,
     Reason::FleetIncomplete,
     "Kubernetes or a site has not listed all of the clusters; try again, or see the gateway's log",

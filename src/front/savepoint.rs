@@ -5,15 +5,18 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::record::Record;
 use crate::service::body::Request;
+use crate::service::budget::Payer;
 use crate::service::failure::ClientError;
 
 const LARGEST_BODY: usize = 64 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Any body that Flink might read otherwise counts as a cancel.
-pub(super) async fn leaves_the_job_running(request: &mut Request) -> Result<bool, ClientError> {
+pub(super) async fn leaves_the_job_running(
+    request: &mut Request,
+    payer: &Payer,
+) -> Result<bool, ClientError> {
     #[derive(Deserialize)]
     struct Savepoint {
         #[serde(rename = "cancel-job")]
@@ -21,10 +24,8 @@ pub(super) async fn leaves_the_job_running(request: &mut Request) -> Result<bool
     }
     if request.body().as_full().is_none() {
         // A payer of its own, since the request's may not hold a charge before it has its cluster.
-        let (payer, body) = (
-            Record::of(request).payer().unbound(),
-            std::mem::take(request.body_mut()),
-        );
+        let payer = payer.unbound();
+        let body = std::mem::take(request.body_mut());
         let body = Box::pin(timeout(BODY_TIMEOUT, body.buffer(LARGEST_BODY, &payer))).await;
         *request.body_mut() = body.ok().and_then(Result::ok).ok_or(ClientError::TooSlow)?;
     }

@@ -1,18 +1,18 @@
 //! Adds a bar to Flink's UI that says who is signed in, and what the gateway has refused them.
 
 use arc_swap::ArcSwap;
-use http::header::{CACHE_CONTROL, CONTENT_ENCODING, IF_MODIFIED_SINCE, LAST_MODIFIED};
-use http::{HeaderValue, Method, StatusCode};
+use http::header::{CONTENT_ENCODING, IF_MODIFIED_SINCE};
+use http::{Method, StatusCode};
 use http_body::Body as _;
 
-use super::record::Record;
+use super::stages::Located;
 use super::state::Snapshot;
 use crate::auth::sign_in::{Home, ui_bar};
 use crate::clusters::router::{Prefix, opens_a_page};
 use crate::flink::Operation;
-use crate::service::body::{Body, Request, Response, buffered, map_body};
+use crate::service::body::{Body, Request, Response, buffered};
+use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
-use crate::service::untyped::{Middleware, Next};
 use crate::upstream::Call;
 
 /// Flink's is a tenth of this. A larger page is passed on as it is.
@@ -22,37 +22,48 @@ const LARGEST_PAGE: usize = 256 * 1024;
 pub(super) struct UiBar(pub &'static ArcSwap<Snapshot>);
 
 impl Middleware for UiBar {
+    type Needs = Located;
+    type Gives = Located;
     type Error = Rejection;
 
-    async fn handle(&self, request: &mut Request, next: &impl Next) -> Result<Response, Rejection> {
-        let bar = bar_for(self.0, request);
+    async fn handle(
+        &self,
+        request: &mut Request,
+        located: &Located,
+        next: &impl Next<Located>,
+    ) -> Result<Response, Rejection> {
+        let bar = bar_for(self.0, request, located);
         if bar.is_some() {
             request.headers_mut().remove(IF_MODIFIED_SINCE);
         }
-        let response = next.run(request).await?;
-        match bar.zip(Record::of(request).call.as_ref()) {
-            Some((bar, call)) => Box::pin(append(bar, response, call)).await,
+        let response = next.run(request, located).await?;
+        match bar {
+            Some(bar) => Box::pin(append(bar, response, &located.call)).await,
             None => Ok(response),
         }
     }
 }
 
-fn bar_for(snapshot: &ArcSwap<Snapshot>, request: &Request) -> Option<String> {
-    let record = Record::of(request);
-    let call = record.call.as_ref().filter(|call| {
-        call.operation == Operation::UiFile
-            && record.identity().can_sign_in
-            && request.method() == Method::GET
-            && matches!(
-                &request.uri().path()[call.prefix.length()..],
-                "/" | "/index.html"
-            )
-            && opens_a_page(request.headers())
-    })?;
+fn bar_for(
+    snapshot: &ArcSwap<Snapshot>,
+    request: &Request,
+    Located { caller, call }: &Located,
+) -> Option<String> {
+    let is_flinks_page = call.operation == Operation::UiFile
+        && caller.identity.can_sign_in
+        && request.method() == Method::GET
+        && matches!(
+            &request.uri().path()[call.prefix.length()..],
+            "/" | "/index.html"
+        )
+        && opens_a_page(request.headers());
+    if !is_flinks_page {
+        return None;
+    }
     let is_own_origin = call.prefix == Prefix::OwnOrigin;
     let home = Home::of(request, &snapshot.load().router, is_own_origin);
     Some(ui_bar(
-        record.identity(),
+        &caller.identity,
         if is_own_origin { "/" } else { "../../" },
         home.as_ref(),
     ))
@@ -71,14 +82,8 @@ async fn append(bar: String, response: Response, call: &Call) -> Result<Response
         return Ok(response);
     }
     let response = buffered(response, LARGEST_PAGE, &call.payer).await;
-    let mut response = response
+    let response = response
         .map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
-    // From a cache it would name the last user, and open without a session.
-    response.headers_mut().remove(LAST_MODIFIED);
-    response
-        .headers_mut()
-        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    Ok(map_body(response, |body| {
-        Body::stream(body.as_full().cloned().unwrap_or_default(), Body::full(bar))
-    }))
+    Ok(response
+        .map(|body| Body::stream(body.as_full().cloned().unwrap_or_default(), Body::full(bar))))
 }

@@ -112,7 +112,7 @@ where
 
     fn call(&mut self, mut request: Request) -> Self::Future {
         let stages = self.stages;
-        let known = request.extensions_mut().remove::<Known>();
+        let known = request.extensions().get::<Known>().cloned();
         let known = known.expect("whoever calls a list inserts what its first layer needs");
         Box::pin(async move { stages.run(&mut request, &known).await })
     }

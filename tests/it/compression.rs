@@ -104,62 +104,34 @@ fn a_compressed_body_that_is_cut_off_does_not_look_complete() {
 }
 
 #[test]
-fn a_cluster_is_asked_whether_a_large_file_with_a_hash_has_changed_and_speaks_only_for_its_own() {
-    let dated = |text: &str| {
-        let file = Arc::new(Mutex::new((
-            "Fri, 01 Jan 2027 10:00:00 GMT",
-            text.repeat(100_000),
-        )));
-        let served = file.clone();
-        let flink = Flink::start(move |request, peer| match &*served.lock().unwrap() {
-            (date, _) if request.header("if-modified-since") == Some(date) => peer.write_then(
-                "HTTP/1.1 304 Not Modified\r\nconnection: close\r\n\r\n",
-                Peer::close,
-            ),
-            (date, text) => {
-                let head = format!(
-                    "last-modified: {date}\r\ncontent-type: text/css\r\ncontent-length: {}",
-                    text.len()
-                );
-                peer.write_then(
-                    format!("HTTP/1.1 200 OK\r\nconnection: close\r\n{head}\r\n\r\n{text}"),
-                    Peer::close,
-                )
-            }
-        });
-        (flink, file)
-    };
-    let ((a, on_a), (b, _)) = (dated("old"), dated("bbb"));
-    let gateway = Gateway::start(&format!(
-        "clusters: {{a: {{url: '{}'}}, b: {{url: '{}'}}}}",
-        a.address, b.address
-    ));
-    let line = |cluster: &str| format!("GET /clusters/{cluster}/styles.5d2c31a0c3e1b7f4.css");
-    let was_asked = || {
-        a.seen()
-            .last()
-            .unwrap()
-            .header("if-modified-since")
-            .is_some()
-    };
-    for is_known in [false, true] {
-        let [of_a, of_b] = ["a", "b"].map(|cluster| gateway.call(&line(cluster), GZIP));
-        assert!(
-            of_a.unzipped() == "old".repeat(100_000) && of_b.unzipped() == "bbb".repeat(100_000)
-        );
-        assert_eq!(
-            (of_a.status(), of_a.header("content-type"), was_asked()),
-            (200, Some("text/css"), is_known)
-        );
-        assert!(of_a.header("cache-control").unwrap().contains("immutable"));
-    }
+fn a_name_that_passes_to_another_tenant_brings_that_tenants_script_whatever_its_date() {
+    for date in ["Fri, 01 Jan 2027 10:00:00 GMT", "never"] {
+        // As Flink does, each answers 304 to its own date and 500 to one that it cannot read.
+        let tenant = |text: &'static str| {
+            Flink::start(
+                move |request, peer| match request.header("if-modified-since") {
+                    Some("never") => peer.respond(500, &[], ""),
+                    Some(_) => peer.respond(304, &[], ""),
+                    None => peer.respond(
+                        200,
+                        &[&format!("last-modified: {date}")],
+                        &text.repeat(100_000),
+                    ),
+                },
+            )
+        };
+        let yaml = |flink: &Flink| format!("clusters: {{a: {{url: '{}'}}}}", flink.address);
+        let old = tenant("old");
+        let new = tenant("new");
+        let gateway = Gateway::start(&yaml(&old));
+        let script = || {
+            gateway
+                .call("GET /clusters/a/main.5d2c31a0c3e1b7f4.js", GZIP)
+                .unzipped()
+        };
+        assert!(script() == "old".repeat(100_000));
 
-    let with_a_copy = [GZIP[0], "if-modified-since: Fri, 01 Jan 2027 10:00:00 GMT"];
-    assert_eq!(gateway.call(&line("a"), &with_a_copy).status(), 304);
-    assert!(gateway.call(&line("a"), &[]).text() == "old".repeat(100_000));
-    for _ in 0..2 {
-        assert!(gateway.call("GET /clusters/a/styles.css", GZIP).status() == 200 && !was_asked());
+        gateway.reload("success", |folder| folder.configure(&yaml(&new)));
+        assert!(script() == "new".repeat(100_000), "{date}");
     }
-    *on_a.lock().unwrap() = ("Fri, 01 Jan 2027 09:00:00 GMT", "new".repeat(100_000));
-    assert!(gateway.call(&line("a"), GZIP).unzipped() == "new".repeat(100_000));
 }

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use http::header::{CACHE_CONTROL, COOKIE, SET_COOKIE};
+use http::header::COOKIE;
 use http::{HeaderMap, HeaderValue};
 
 use crate::clusters::forwarded::public_scheme;
 use crate::clusters::router::{LOCAL, Router, authority_of, split_port};
 use crate::config::Scheme;
-use crate::service::body::{Request, Response};
+use crate::service::body::Request;
 
 /// A browser takes such a cookie only from the host itself, so a sibling origin cannot plant one.
 const HOST_ONLY: &str = "__Host-";
@@ -106,12 +106,7 @@ impl Cookies {
         !self.changes.is_empty()
     }
 
-    pub fn apply_to(&self, response: &mut Response) {
-        for change in &self.changes {
-            response.headers_mut().append(SET_COOKIE, change.clone());
-        }
-        response
-            .headers_mut()
-            .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    pub fn into_changes(self) -> Vec<HeaderValue> {
+        self.changes
     }
 }

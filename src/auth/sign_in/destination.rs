@@ -4,7 +4,6 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use super::SignInRoute;
 use crate::flink::classify;
 
 /// It has to fit a cookie, beside the provider's challenge.
@@ -53,8 +52,7 @@ impl ReturnTo {
                     .map_or("/", |(at, _)| &rest[at..]),
                 None => url.path(),
             };
-            let is_own = SignInRoute::of(url.path()) == Some(SignInRoute::WhoAmI)
-                || url.path() == "/openapi.json";
+            let is_own = url.path() == "/whoami" || url.path() == "/openapi.json";
             let is_harmless = is_own || classify(&Method::GET, flinks_path).operation.is_harmless();
             is_harmless
                 .then(|| format!("../{}", url[Position::BeforePath..].trim_start_matches('/')))

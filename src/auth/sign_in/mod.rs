@@ -21,7 +21,7 @@ pub use destination::login_url;
 pub use home::Home;
 pub use pages::{refusal_page, ui_bar, untrusted_page};
 
-use crate::auth::{Auth, Cookies, Guesses, Identity, Reviewer};
+use crate::auth::{Auth, Cookies, Guesses, Reviewer};
 use crate::clusters::forwarded::is_cross_origin;
 use crate::clusters::registry::Registry;
 use crate::clusters::router::Router;
@@ -35,7 +35,6 @@ pub enum SignInRoute {
     Login,
     Callback,
     Logout,
-    WhoAmI,
 }
 
 /// An extension of the response that has signed this subject in or out, or refused to. It is audited.
@@ -47,8 +46,6 @@ pub struct Visit<'a> {
     pub request: &'a mut Request,
     /// The cluster whose origin this is. `None` on the gateway's own.
     pub cluster: Option<Box<str>>,
-    /// Anonymous, except for `/whoami`.
-    pub identity: Arc<Identity>,
     pub address: IpAddr,
     pub payer: Arc<Payer>,
     pub cookies: Cookies,
@@ -65,7 +62,6 @@ impl SignInRoute {
             "/auth/login" => Some(Self::Login),
             "/auth/callback" => Some(Self::Callback),
             "/auth/logout" => Some(Self::Logout),
-            "/whoami" => Some(Self::WhoAmI),
             _ => None,
         }
     }
@@ -75,7 +71,6 @@ impl SignInRoute {
         match self {
             Self::Login | Self::Callback => "sign_in",
             Self::Logout => "sign_out",
-            Self::WhoAmI => "whoami",
         }
     }
 
@@ -104,10 +99,6 @@ impl SignInRoute {
             ));
         }
         match (self, visit.cluster.is_some()) {
-            (Self::WhoAmI, _) => {
-                let json = visit.identity.describe(visit.cluster.as_deref());
-                Ok(body::response(StatusCode::OK, body::JSON, json.to_string()))
-            }
             (Self::Login, false) if is_post => login::submit(visit).await,
             (Self::Login, false) => login::open(visit).await,
             (Self::Callback, false) => login::callback(visit).await,

@@ -1,9 +1,9 @@
-//! A request's lines in the audit log and the access log.
+//! A request's lines in the audit log, the access log and the debug log.
 
 use opentelemetry::trace::Span as _;
 use opentelemetry_sdk::trace::Span;
 use tracing::field::display;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::outcome::{Outcome, RequestLine, ms};
 use crate::flink::{Class, Operation};
@@ -12,41 +12,59 @@ use crate::telemetry::MUST_KEEP;
 /// A jar's id is the name of a file.
 const LONGEST_JAR: usize = 255;
 
+/// Every request above the read class, every refusal of access, and every sign-in and sign-out.
 pub(super) fn audit(this: &Outcome<'_>) {
-    let (record, status, class) = (
-        &this.record,
-        this.seen.status,
-        this.operation().map_or(Class::Read, Operation::class),
-    );
-    let is_refused =
-        this.seen.reason.is_some() && (matches!(status, 401 | 403) || record.identity.is_none());
+    let status = this.seen.status;
+    let class = this.operation().map_or(Class::Read, Operation::class);
+    let is_refused = this.seen.reason.is_some()
+        && (matches!(status, 401 | 403) || this.record.identity.is_none());
     if !is_refused && class == Class::Read && this.seen.signed.is_none() {
         return;
     }
-    let (who, on_behalf_of, operation, cluster) = (
-        this.who(),
-        this.seen.on_behalf_of.as_deref(),
-        this.operation_name(),
-        this.cluster(),
-    );
-    let (job, outcome, request_id) = (this.job().map(display), this.word(), this.request_id());
-    let (address, peer) = (
-        display(record.address.to_canonical()),
-        display(this.seen.peer),
-    );
-    let named = record
-        .route
-        .as_ref()
-        .and_then(|route| route.classification.jar.as_deref());
-    let jar = named
-        .or_else(|| this.seen.created.as_ref()?.jar.as_deref())
-        .filter(|jar| jar.len() <= LONGEST_JAR);
+    let who = this.who();
+    let on_behalf_of = this.seen.on_behalf_of.as_deref();
+    let operation = this.operation_name();
     let class: &str = class.into();
+    let cluster = this.cluster();
+    let job = this.job().map(display);
+    let jar = jar_of(this);
+    let outcome = this.word();
+    let address = display(this.arrival.address.to_canonical());
+    let peer = display(this.arrival.client.peer);
+    let request_id = this.request_id();
     if this.is_sent() {
-        info!(name: MUST_KEEP, target: "audit", { who, on_behalf_of, operation, class, cluster, job, jar, status, outcome, address, peer, request_id }, "sent");
+        info!(
+            name: MUST_KEEP,
+            target: "audit",
+            { who, on_behalf_of, operation, class, cluster, job, jar, status, outcome, address, peer, request_id },
+            "sent"
+        );
     } else {
-        info!(target: "audit", { who, on_behalf_of, operation, class, cluster, job, jar, status, outcome, address, peer, request_id }, "not sent");
+        info!(
+            target: "audit",
+            { who, on_behalf_of, operation, class, cluster, job, jar, status, outcome, address, peer, request_id },
+            "not sent"
+        );
     }
+}
+
+fn jar_of<'a>(this: &'a Outcome<'_>) -> Option<&'a str> {
+    let route = this.record.route.as_ref();
+    let named = route.and_then(|route| route.classification.jar.as_deref());
+    let jar = named.or_else(|| this.seen.created.as_ref()?.jar.as_deref());
+    jar.filter(|jar| jar.len() <= LONGEST_JAR)
+}
+
+pub(super) fn debug(this: &Outcome<'_>) {
+    debug!(
+        who = this.who(),
+        operation = this.operation_name(),
+        cluster = this.cluster(),
+        status = this.seen.status,
+        outcome = this.word(),
+        was_sent = this.is_sent(),
+        "a request has ended"
+    );
 }
 
 pub(super) fn access(this: &Outcome<'_>, span: Option<&Span>) {
@@ -71,8 +89,8 @@ pub(super) fn access(this: &Outcome<'_>, span: Option<&Span>) {
         operation = this.operation_name(),
         who = this.who(),
         on_behalf_of = this.seen.on_behalf_of.as_deref(),
-        address = %this.record.address.to_canonical(),
-        peer = %this.seen.peer,
+        address = %this.arrival.address.to_canonical(),
+        peer = %this.arrival.client.peer,
         request_id = this.request_id(),
         trace_id = span.map(|span| display(span.span_context().trace_id())),
     );

@@ -1,6 +1,5 @@
 //! How one request went, in the words that the logs and the trace share.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use http::Method;
@@ -8,7 +7,9 @@ use opentelemetry_sdk::trace::Span;
 
 use crate::auth::sign_in::Signed;
 use crate::flink::{ClusterName, Created, JobId, Operation, Subject};
-use crate::front::record::{Record, Target};
+use crate::front::record::Record;
+use crate::front::stages::Arrival;
+use crate::front::target::Target;
 use crate::service::rejection::Reason;
 use crate::upstream::Timings;
 
@@ -24,7 +25,6 @@ pub(super) struct RequestLine {
 /// What `observe` itself sees of a request.
 pub(super) struct Observation {
     pub span: Option<Box<Span>>,
-    pub peer: SocketAddr,
     /// Only for the access log and the trace.
     pub line: Option<Box<RequestLine>>,
     /// Whom a hub says that it is calling for.
@@ -40,6 +40,7 @@ pub(super) struct Observation {
 
 pub(super) struct Outcome<'a> {
     pub seen: &'a Observation,
+    pub arrival: &'a Arrival,
     pub record: &'a Record,
 }
 
@@ -60,14 +61,15 @@ impl Outcome<'_> {
             .route
             .as_ref()
             .map_or(Some(Operation::Unknown), |route| {
-                (!matches!(route.target, Target::Own(_) | Target::SignIn(..)))
-                    .then_some(route.classification.operation)
+                (!route.is_the_gateways()).then_some(route.classification.operation)
             })
     }
 
     pub fn operation_name(&self) -> &'static str {
         match self.record.route.as_ref().map(|route| &route.target) {
             Some(Target::SignIn(route, _)) => route.operation(),
+            Some(Target::WhoAmI(_)) => "whoami",
+            Some(Target::Probe(_)) => "probe",
             _ => self.operation().map_or("fleet", Operation::name),
         }
     }

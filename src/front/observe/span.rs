@@ -23,7 +23,7 @@ pub(super) fn end(mut span: Span, this: &Outcome<'_>) {
         ("url.path", Some(shortened(path, 256).into())),
         (
             "client.address",
-            Some(this.record.address.to_canonical().to_string()),
+            Some(this.arrival.address.to_canonical().to_string()),
         ),
         ("flink.outcome", Some(this.word().into())),
         ("flink.cluster", this.cluster().map(String::from)),

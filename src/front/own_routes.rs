@@ -1,0 +1,55 @@
+//! Serves what the gateway knows itself: the fleet's API and page, and `/whoami`.
+
+use http::StatusCode;
+
+use super::locate::STILL_DISCOVERING;
+use super::stages::Charged;
+use super::state::Gateway;
+use super::target::Target;
+use crate::api::OwnRoute;
+use crate::clusters::forwarded::base_path;
+use crate::service::body::{self, Request, Response};
+use crate::service::layer::{Middleware, Next};
+use crate::service::rejection::Rejection;
+
+#[derive(Clone)]
+pub(super) struct OwnRoutes(pub &'static Gateway);
+
+impl Middleware for OwnRoutes {
+    type Needs = Charged;
+    type Gives = Charged;
+    type Error = Rejection;
+
+    async fn handle(
+        &self,
+        request: &mut Request,
+        charged: &Charged,
+        next: &impl Next<Charged>,
+    ) -> Result<Response, Rejection> {
+        match &charged.caller.route.target {
+            // Boxed, so that no other request's future has to hold a page's.
+            Target::Own(route) => Box::pin(serve_fleet(self.0, *route, request, charged)).await,
+            Target::WhoAmI(cluster) => {
+                let json = charged.caller.identity.describe(cluster.as_deref());
+                Ok(body::response(StatusCode::OK, body::JSON, json.to_string()))
+            }
+            _ => next.run(request, charged).await,
+        }
+    }
+}
+
+async fn serve_fleet(
+    gateway: &Gateway,
+    route: OwnRoute,
+    request: &Request,
+    Charged { caller, payer }: &Charged,
+) -> Result<Response, Rejection> {
+    if !gateway.snapshot.load().registry.complete {
+        return Err(STILL_DISCOVERING);
+    }
+    let base_path = base_path(request, gateway.snapshot.load().router.public_url.as_ref());
+    let query = request.uri().query();
+    route
+        .respond(&gateway.fleet, &caller.identity, payer, &base_path, query)
+        .await
+}
