@@ -38,11 +38,19 @@ def gateway_for(folder, *hosts, **settings):
     return Gateway(folder, {"clusters": clusters, "fleet": {"poll_interval": "off"}})
 
 
+def jobmanager_that_says(text: str, address: str) -> JobManager:
+    """It keeps no connection, so the gateway needs its address for every call."""
+
+    def respond(exchange):
+        exchange.respond(text, headers={"connection": "close"})
+        exchange.close()
+
+    return JobManager(address, 18081, respond=respond)
+
+
 @pytest.fixture
 def jobmanagers() -> Iterator[None]:
-    old = JobManager("127.0.0.2", 18081, bodies={".*": "old"})
-    new = JobManager("127.0.0.3", 18081, bodies={".*": "new"})
-    with old, new:
+    with jobmanager_that_says("old", "127.0.0.2"), jobmanager_that_says("new", "127.0.0.3"):
         yield
 
 
