@@ -16,6 +16,8 @@ mod shared;
 mod site;
 mod site_state;
 mod status;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use health::{Checkpointing, Facts, JobProblem, Report, Verdict, unix_millis};

@@ -1,0 +1,4 @@
+//! Whole fleets on a paused clock, with stand-ins in place of the network.
+
+mod freshness;
+mod rig;
