@@ -8,7 +8,6 @@ use http::{HeaderValue, StatusCode};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tokio::task::coop::consume_budget;
-use tokio::time::Instant;
 
 use super::lists::{PIECE, UNREAD};
 use super::query::bad_query;
@@ -25,12 +24,8 @@ pub(super) async fn respond(
     payer: &Arc<Payer>,
     query: Option<&str>,
 ) -> Result<Response, Rejection> {
-    let (asked, query) = (
-        Instant::now(),
-        serde_urlencoded::from_str(query.unwrap_or_default()),
-    );
-    let mut query: ExportQuery =
-        query.map_err(|_| bad_query("this route is for another gateway's use".into()))?;
+    let mut query: ExportQuery = serde_urlencoded::from_str(query.unwrap_or_default())
+        .map_err(|_| bad_query("this route is for another gateway's use".into()))?;
     // The hub is a replica of this gateway, and would see each cluster twice.
     if fleet.has_site_at(&query.url) {
         return Err(Rejection::fixed(
@@ -39,19 +34,18 @@ pub(super) async fn respond(
             "this gateway is among its own sites; remove it from `sites`",
         ));
     }
+    // Urgent polls skip the gap between polls, so they are for callers who may change a job.
     if identity.best_role() < Some(Role::Editor) {
         query.refresh = query.refresh.map(|_| Urgency::Soon);
     }
-    let view = fleet
-        .view_for_export(&query, |cluster| identity.sees(cluster), payer)
-        .await?;
-    let state = (
-        view.into_export(asked, query.details)?,
-        payer.charge(Resource::Memory, UNREAD)?,
-    );
-    let pieces = stream::unfold(state, |(mut lines, unread)| async move {
+    let export = fleet.export(&query, |cluster| identity.sees(cluster), payer);
+    let lines = export.await?.into_lines()?;
+    let unread = payer.charge(Resource::Memory, UNREAD)?;
+    let pieces = stream::unfold((lines, unread), |(mut lines, unread)| async move {
         let mut piece = Vec::with_capacity(PIECE + 1024);
-        while let Some(line) = (piece.len() < PIECE).then(|| lines.next()).flatten() {
+        while piece.len() < PIECE
+            && let Some(line) = lines.next()
+        {
             serde_json::to_writer(&mut piece, &line).expect("these types have only string keys");
             piece.push(b'\n');
             consume_budget().await;

@@ -64,6 +64,11 @@ impl Filter {
                 .any(|pattern| pattern.matches(name))
     }
 
+    /// Whether it may leave out some of a cluster's jobs.
+    pub fn is_for_jobs(&self) -> bool {
+        !self.states.is_empty() || !self.verdicts.is_empty() || !self.name.is_empty()
+    }
+
     pub fn takes_job(&self, Listed { job, state, health }: &Listed<'_>) -> bool {
         (self.states.is_empty() || self.states.contains(state))
             && (self.verdicts.is_empty() || self.verdicts.contains(&health.verdict))

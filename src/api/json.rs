@@ -7,10 +7,12 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::fleet::{Entry, JobProblem, Listed, Reachability, Report, SiteState, Status, Verdict};
+use crate::fleet::{
+    Entry, JobProblem, Listed, Reachability, Report, SiteState, Status, Summary, Verdict,
+};
 use crate::flink::job_details::{Checkpoint, Savepoint};
 use crate::flink::operator::{Managed, OperatorResource};
-use crate::flink::wire::{Job, JobState};
+use crate::flink::wire::{Job, JobState, Tasks};
 use crate::flink::{ClusterName, JobId};
 
 /// In `/jobs/overview`
@@ -60,17 +62,46 @@ struct JobHealth<'a> {
 }
 
 impl<'a> JobHealth<'a> {
-    fn of(report: &'a Report) -> Self {
-        let facts = report.facts.as_deref();
-        let exception = facts.and_then(|facts| facts.last_exception.as_ref());
+    fn of(report: &'a Report<'a>) -> Self {
+        let summary = report.summary();
+        let exception = summary.and_then(Summary::last_exception);
         Self {
             status: report.verdict,
             problems: report.problems().collect(),
             restarts: report.restarts(),
-            last_checkpoint: facts.and_then(|facts| facts.last_checkpoint),
-            last_savepoint: facts.and_then(|facts| facts.last_savepoint.as_ref()),
+            last_checkpoint: summary.and_then(|summary| summary.last_checkpoint),
+            last_savepoint: summary.and_then(|summary| summary.last_savepoint.as_ref()),
             last_exception: exception
                 .map(|last| json!({"timestamp": last.timestamp, "message": last.message()})),
+        }
+    }
+}
+
+/// In `/jobs/overview`, for a client that refuses any field that Flink 1.18 does not have
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct StrictJobDetails<'a> {
+    jid: JobId,
+    name: &'a str,
+    state: JobState,
+    start_time: i64,
+    end_time: i64,
+    duration: i64,
+    last_modification: i64,
+    tasks: &'a Tasks,
+}
+
+impl<'a> StrictJobDetails<'a> {
+    pub fn of(Listed { job, state, .. }: &Listed<'a>) -> Self {
+        Self {
+            jid: job.jid,
+            name: &job.name,
+            state: *state,
+            start_time: job.start_time,
+            end_time: job.end_time,
+            duration: job.duration,
+            last_modification: job.last_modification,
+            tasks: &job.tasks,
         }
     }
 }
@@ -128,7 +159,15 @@ fn age_ms(status: &Status) -> Option<u64> {
 
 pub fn site(site: &SiteState) -> Value {
     let error = site.error();
-    json!({"name": site.name, "status": if error.is_some() { Reachability::Down } else { Reachability::Up }, "error": error})
+    let status = match error {
+        Some(_) => Reachability::Down,
+        None => Reachability::Up,
+    };
+    let mut entry = json!({"name": site.name, "status": status, "error": error});
+    if let Some(warning) = site.warning() {
+        entry["warning"] = warning.into();
+    }
+    entry
 }
 
 /// In `/clusters`

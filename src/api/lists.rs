@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::task::coop::consume_budget;
 
 use super::filter::Filter;
-use super::json::{self, JobDetails, JobStatus, Sums, Unreachable};
+use super::json::{self, JobDetails, JobStatus, StrictJobDetails, Sums, Unreachable};
 use crate::fleet::{Status, View};
 use crate::service::body::{self, Body, Response};
 use crate::service::budget::{Charge, Payer, Resource};
@@ -26,6 +26,8 @@ pub(super) const UNREAD: usize = 320 * 1024;
 pub enum List {
     Clusters,
     JobDetails,
+    /// The same with nothing but what Flink 1.18 sends.
+    StrictJobDetails,
     JobIds,
     Overview,
 }
@@ -75,24 +77,22 @@ impl Writer {
         let mut output = Output::default();
         output.text(match list {
             List::Clusters => r#"{"clusters":["#,
-            List::JobDetails | List::JobIds => r#"{"jobs":["#,
+            List::JobDetails | List::StrictJobDetails | List::JobIds => r#"{"jobs":["#,
             List::Overview => "",
         });
-        let (sums, unreachable, unreachable_written) = Default::default();
-        let (cluster, status, job, is_done) = Default::default();
         Self {
             list,
             view,
             filter,
             base_path,
-            cluster,
-            status,
-            job,
-            sums,
-            unreachable,
-            unreachable_written,
+            cluster: 0,
+            status: None,
+            job: 0,
+            sums: Sums::default(),
+            unreachable: Vec::new(),
+            unreachable_written: None,
             output,
-            is_done,
+            is_done: false,
         }
     }
 
@@ -131,7 +131,8 @@ impl Writer {
             .get_or_insert_with(|| self.view.entries[self.cluster].status());
         self.view.pin(status)?;
         let entry = &self.view.entries[self.cluster];
-        let (cluster, is_summed) = (&entry.name, status.is_up() && !status.is_history_server);
+        let cluster = &entry.name;
+        let is_summed = status.is_up() && !status.is_history_server;
         if let Some(job) = status
             .current_jobs()
             .get(self.job)
@@ -142,6 +143,7 @@ impl Writer {
             match self.list {
                 _ if !self.filter.takes_job(&listed) => {}
                 List::JobDetails => self.output.item(&JobDetails::of(&listed, entry)),
+                List::StrictJobDetails => self.output.item(&StrictJobDetails::of(&listed)),
                 List::JobIds => self.output.item(&JobStatus::of(&listed, cluster)),
                 List::Overview if is_summed => self.sums.add_job(listed.state),
                 _ => {}
@@ -155,44 +157,61 @@ impl Writer {
             List::Overview if is_summed => self.sums.add_cluster(status),
             _ => {}
         }
-        self.unreachable
-            .extend(Unreachable::of(cluster, status).filter(|_| self.list != List::Clusters));
-        (self.cluster, self.status, self.job) = (self.cluster + 1, None, 0);
+        if self.list != List::Clusters {
+            self.unreachable.extend(Unreachable::of(cluster, status));
+        }
+        self.cluster += 1;
+        self.status = None;
+        self.job = 0;
         Ok(())
     }
 
+    /// One step of what follows the last cluster.
     fn write_end(&mut self) {
-        let written = self.unreachable_written.get_or_insert_with(|| {
-            match self.list {
-                List::Clusters => {}
-                List::JobDetails | List::JobIds => self.output.text(r#"],"unreachable":["#),
-                List::Overview => {
-                    self.output.item(&self.sums);
-                    self.output.bytes.pop();
-                    self.output.text(r#","unreachable":["#);
-                }
-            }
-            0
-        });
-        match self.unreachable.get(*written) {
-            Some(cluster) => self.output.item(cluster),
+        if self.list == List::StrictJobDetails {
+            self.output.text("]}");
+            self.is_done = true;
+            return;
+        }
+        match self.unreachable_written {
             None => {
-                if !self.view.sites.is_empty() {
-                    self.output.text(r#"],"sites":["#);
-                    self.view
-                        .sites
-                        .iter()
-                        .for_each(|site| self.output.item(&json::site(site)));
-                }
-                self.output.text(if self.view.is_incomplete {
-                    r#"],"incomplete":true}"#
-                } else {
-                    "]}"
-                });
-                self.is_done = true;
+                self.begin_unreachable();
+                self.unreachable_written = Some(0);
+            }
+            Some(written) if written < self.unreachable.len() => {
+                self.output.item(&self.unreachable[written]);
+                self.unreachable_written = Some(written + 1);
+            }
+            Some(_) => self.finish(),
+        }
+    }
+
+    fn begin_unreachable(&mut self) {
+        match self.list {
+            List::Clusters | List::StrictJobDetails => {}
+            List::JobDetails | List::JobIds => self.output.text(r#"],"unreachable":["#),
+            List::Overview => {
+                self.output.item(&self.sums);
+                // The object of sums loses its closing brace, and goes on.
+                self.output.bytes.pop();
+                self.output.text(r#","unreachable":["#);
             }
         }
-        *written += 1;
+    }
+
+    fn finish(&mut self) {
+        if !self.view.sites.is_empty() {
+            self.output.text(r#"],"sites":["#);
+            for site in &self.view.sites {
+                self.output.item(&json::site(site));
+            }
+        }
+        self.output.text("]");
+        if self.view.is_incomplete {
+            self.output.text(r#","incomplete":true"#);
+        }
+        self.output.text("}");
+        self.is_done = true;
     }
 }
 

@@ -8,5 +8,6 @@ mod lists;
 mod query;
 mod ranking;
 mod routes;
+mod strict_client;
 
 pub use routes::OwnRoute;

@@ -25,12 +25,11 @@ pub fn bad_query(text: String) -> Rejection {
 }
 
 impl Query {
-    /// A mistyped filter must not pass for "everything", but what a chat program adds to a link is ignored.
+    /// A mistyped filter must not pass for "everything", but what a chat program adds to a link is
+    /// ignored.
     pub fn parse(query: Option<&str>, keys: &[&'static str]) -> Result<Self, Rejection> {
-        let (given, mut pairs) = (
-            url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()),
-            Vec::new(),
-        );
+        let given = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        let mut pairs = Vec::new();
         if given.count() > MOST_PARAMETERS {
             return Err(bad_query(format!(
                 "the query has over {MOST_PARAMETERS} parameters"

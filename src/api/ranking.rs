@@ -34,7 +34,7 @@ impl<K: Ord, R> Ranking<K, R> {
         self.count
     }
 
-    pub fn into_rows(self) -> Vec<R> {
-        self.best.into_values().collect()
+    pub fn into_rows_from(self, first: usize) -> Vec<R> {
+        self.best.into_values().skip(first).collect()
     }
 }

@@ -1,22 +1,25 @@
 //! The routes that the gateway serves itself.
 
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock};
 
 use http::{Method, StatusCode};
 
 use super::filter::Filter;
 use super::lists::List;
 use super::query::Query;
+use super::strict_client::StrictClients;
 use super::{export, fleet_page};
 use crate::auth::Identity;
 use crate::fleet::Fleet;
 use crate::flink::JobId;
-use crate::service::body::{self, Response};
+use crate::service::body::{self, Request, Response};
 use crate::service::budget::Payer;
 use crate::service::rejection::Rejection;
 
 const OPENAPI: &str = include_str!("../../docs/openapi.json");
 const JOB_FILTERS: &[&str] = &["cluster", "state", "name", "health"];
+static STRICT_CLIENTS: LazyLock<StrictClients> = LazyLock::new(StrictClients::default);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OwnRoute {
@@ -58,30 +61,37 @@ impl OwnRoute {
         identity: &Identity,
         payer: &Arc<Payer>,
         base_path: &str,
-        query: Option<&str>,
+        peer: IpAddr,
+        request: &Request,
     ) -> Result<Response, Rejection> {
-        let (keys, list): (&[_], _) = match self {
+        let query = request.uri().query();
+        let list = match self {
             Self::Icon => return Ok(body::response(StatusCode::NO_CONTENT, "image/x-icon", "")),
             Self::OpenApi => return Ok(body::response(StatusCode::OK, body::JSON, OPENAPI)),
             Self::Export => return export::respond(fleet, identity, payer, query).await,
-            Self::Page => (fleet_page::KEYS, None),
-            Self::Clusters => (&["cluster"], Some(List::Clusters)),
-            Self::JobDetails => (JOB_FILTERS, Some(List::JobDetails)),
-            Self::JobIds => (JOB_FILTERS, Some(List::JobIds)),
-            Self::Overview => (JOB_FILTERS, Some(List::Overview)),
+            Self::Page => None,
+            Self::Clusters => Some(List::Clusters),
+            Self::JobDetails if STRICT_CLIENTS.wants_strict_list(peer, request.headers()) => {
+                Some(List::StrictJobDetails)
+            }
+            Self::JobDetails => Some(List::JobDetails),
+            Self::JobIds => Some(List::JobIds),
+            Self::Overview => Some(List::Overview),
+        };
+        let keys = match list {
+            None => fleet_page::KEYS,
+            Some(List::Clusters) => &["cluster"],
+            Some(_) => JOB_FILTERS,
         };
         let query = Query::parse(query, keys)?;
         let filter = Filter::of(&query)?;
-        if let Some(job) = JobId::parse(query.get("job")).filter(|_| identity.sees(query.get("on")))
+        if let Some(job) = JobId::parse(query.get("job"))
+            && identity.sees(query.get("on"))
         {
             fleet.fetch_details(query.get("on"), job).await;
         }
-        let view = fleet
-            .view(
-                |cluster| identity.sees(cluster) && filter.takes_cluster(cluster),
-                payer,
-            )
-            .await?;
+        let wanted = |cluster: &str| identity.sees(cluster) && filter.takes_cluster(cluster);
+        let view = fleet.view(wanted, payer).await?;
         match list {
             Some(list) => Ok(list.respond(view, filter, base_path, payer).await?),
             None => {

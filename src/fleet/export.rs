@@ -1,89 +1,163 @@
-//! A site's side: its own clusters, never those of its sites, so that no list can go round in a circle.
+//! What a site tells a hub: its own clusters, and never those of its sites, so that no list can go
+//! round in a circle.
 
-use std::iter::once;
+use std::borrow::Cow;
+use std::iter::{once, once_with};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::time::Instant;
+use tracing::debug;
 
-use super::health::Summary;
-use super::site::{ClusterLine, Line, ResourceLine};
+use super::freshness::Purpose;
+use super::health::Detail;
+use super::member::Member;
+use super::pace::{POLL_GAP, Urgency};
+use super::roster::Fleet;
+use super::site::{ClusterLine, ExportQuery, Line, ResourceLine};
+use super::status::Status;
+use super::task::wait_until;
 use super::view::{Entry, View};
 use crate::flink::JobId;
-use crate::service::budget::Resource;
+use crate::service::budget::{Payer, Resource};
 
-impl View {
-    /// Each item is one line, without its end. `asked` is when the request came.
-    pub fn into_export(
-        mut self,
-        asked: Instant,
-        details: Option<JobId>,
-    ) -> Result<impl Iterator<Item = impl Serialize> + use<>, Resource> {
-        let entries = std::mem::take(&mut self.entries);
-        entries
-            .iter()
-            .try_for_each(|entry| self.pin(&entry.status()))?;
-        let end = std::iter::once_with(move || Line::End {
-            incomplete: { self }.is_incomplete,
-        });
-        Ok(entries
+/// The wait for the turn comes out of the wait for the polls, since the hub's patience is fixed.
+const LONGEST_WAIT_FOR_TURN: Duration = POLL_GAP;
+
+pub struct Export {
+    view: View,
+    arrived: Instant,
+    details: Option<JobId>,
+    /// The refresh that was asked for has not been made.
+    is_busy: bool,
+}
+
+impl Fleet {
+    pub async fn export(
+        &self,
+        query: &ExportQuery,
+        visible: impl Fn(&str) -> bool,
+        payer: &Arc<Payer>,
+    ) -> Result<Export, Resource> {
+        let arrived = Instant::now();
+        if query.applications || query.application.is_some() {
+            self.store.ask_for_applications();
+        }
+        let is_for_all = query.clusters.is_none() || query.subject().is_some();
+
+        // A hub paces the searches of mutating requests itself: only it knows if the job is live.
+        let mut is_busy = false;
+        if is_for_all && query.refresh == Some(Urgency::Soon) {
+            match self.book_search(Urgency::Soon, arrived, LONGEST_WAIT_FOR_TURN) {
+                Ok(turn) => wait_until(turn).await,
+                Err(_) => {
+                    debug!("a hub's search was declined, as it came too soon after another");
+                    is_busy = true;
+                }
+            }
+        }
+
+        let wanted = |name: &str| (is_for_all || query.names(name)) && visible(name);
+        let mut members = self.store.members_where(&wanted).await;
+        members.retain(|member| member.site.is_none());
+        let refresh = |member: &Arc<Member>| match query.refresh {
+            _ if is_busy => None,
+            Some(urgency) => member.refresh(Purpose::Current { since: arrived }, urgency, arrived),
+            None => member.refresh(Purpose::Overview, Urgency::Soon, arrived),
+        };
+        let mut view = self.view_of(members, &wanted, refresh, payer).await?;
+
+        if let Some(subject) = query.subject().filter(|_| query.clusters.is_some()) {
+            let copies = self.store.copies(subject);
+            view.entries.retain(|entry| {
+                let status = entry.status();
+                let has_copy = copies.iter().any(|copy| copy.cluster == entry.name);
+                let cannot_tell = status.may_run_jobs() && !status.has_listed(subject, arrived);
+                has_copy || query.names(entry.name.as_str()) || cannot_tell && !is_busy
+            });
+        }
+        Ok(Export {
+            view,
+            arrived,
+            details: query.details,
+            is_busy,
+        })
+    }
+}
+
+impl Export {
+    /// Each item is one line, without its end.
+    pub fn into_lines(mut self) -> Result<impl Iterator<Item = impl Serialize>, Resource> {
+        let entries = std::mem::take(&mut self.view.entries);
+        for entry in &entries {
+            self.view.pin(&entry.status())?;
+        }
+        let arrived = self.arrived;
+        let details = self.details;
+        let clusters = entries
             .into_iter()
-            .flat_map(move |entry| lines_of(&entry, asked, details))
-            .chain(end))
+            .flat_map(move |entry| lines_of(&entry, arrived, details));
+        // The closure owns the view, and so keeps its charge until the last line.
+        Ok(clusters.chain(once_with(move || self.last_line())))
+    }
+
+    fn last_line(self) -> Line {
+        Line::End {
+            incomplete: self.view.is_incomplete || self.is_busy,
+            busy: self.is_busy,
+        }
     }
 }
 
 fn lines_of(
     entry: &Entry,
-    asked: Instant,
+    arrived: Instant,
     details: Option<JobId>,
 ) -> impl Iterator<Item = Line> + use<> {
     let status = entry.status();
-    let ms = |time: Duration| u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
-    let cluster = ClusterLine {
-        name: entry.name.to_string(),
-        error: status.error.as_deref().unwrap_or_default().into(),
-        polled_ms: status.began.map(|began| {
-            if began >= asked {
-                0
-            } else {
-                ms(asked - began).saturating_add(1)
-            }
-        }),
-        age_ms: status.age().map(ms),
-        absent: status.is_absent,
-        history_server: status.is_history_server,
-        has_applications: status.has_applications,
-        overview: status.overview.clone(),
-    };
-    let resources = entry
-        .managed
-        .iter()
-        .flat_map(|managed| managed.resources())
-        .map(|resource| ResourceLine {
-            kind: resource.kind,
-            name: resource.name.clone(),
-            lifecycle_state: resource.lifecycle_state.clone(),
-            error: resource.error.clone().unwrap_or_default(),
-            job: resource.job,
-            keeps_job_running: resource.keeps_job_running,
-        });
-    let resources: Vec<_> = resources.map(Line::Resource).collect();
-    let all = Arc::clone(&status.applications);
+    let cluster = Line::Cluster(cluster_line(entry, &status, arrived));
+
+    let resources = entry.managed.iter().flat_map(|managed| managed.resources());
+    let resources: Vec<_> = resources
+        .map(|resource| Line::Resource(ResourceLine::of(resource)))
+        .collect();
+
+    let all = status.applications.clone();
     let applications = (0..all.len()).map(move |index| Line::Application(all[index].clone()));
+
     let jobs = (0..status.jobs.len()).map(move |index| {
         let job = &status.jobs[index];
-        Line::Job(
-            job.clone(),
-            status
-                .health
-                .facts(job)
-                .map(|facts| Summary::of(&facts, details == Some(job.jid))),
-        )
+        let detail = if details == Some(job.jid) {
+            Detail::Full
+        } else {
+            Detail::Brief
+        };
+        let summary = status.summary(job, detail).map(Cow::into_owned);
+        Line::Job(job.clone(), summary)
     });
-    once(Line::Cluster(cluster))
+    once(cluster)
         .chain(jobs)
         .chain(applications)
         .chain(resources)
+}
+
+fn cluster_line(entry: &Entry, status: &Status, arrived: Instant) -> ClusterLine {
+    let millis = |time: Duration| u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
+    // Rounded up, so that only a poll that began after the request is 0 ms old.
+    let before_arrival = |polled: Instant| match polled < arrived {
+        true => millis(arrived - polled).saturating_add(1),
+        false => 0,
+    };
+    ClusterLine {
+        name: entry.name.to_string(),
+        error: status.error.as_deref().unwrap_or_default().into(),
+        polled_ms: status.polled.map(before_arrival),
+        age_ms: status.age().map(millis),
+        absent: status.is_absent,
+        history_server: status.is_history_server,
+        has_applications: status.has_applications,
+        has_unreadable_jobs: status.has_unreadable_jobs,
+        overview: status.overview.clone(),
+    }
 }

@@ -6,24 +6,26 @@ use std::time::Duration;
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
+use tracing::debug;
 
 use super::fetch::{self, TIMEOUT};
 use super::health::{Check, Checkpointing, Facts, Run, Tracker};
 use super::member::Member;
 use crate::clusters::registry::Cluster;
-use crate::flink::job_details::{CheckpointStats, Exceptions, Metric};
+use crate::flink::job_details::{Exceptions, Metric};
 use crate::service::failure::{Failure, MaybeSent};
 use crate::upstream::Fetcher;
 
 /// After a poll, this many requests go at once, and the rest a pause apart.
 const BURST: usize = 20;
 const PAUSE: Duration = Duration::from_millis(300);
+/// For Flink to collect its metrics.
+const METRICS_DELAY: Duration = Duration::from_secs(2);
 
 /// It follows the polls, and so finds their connection idle.
-pub(super) async fn run(member: &Member, fetcher: Fetcher) {
+pub(super) async fn run(member: &Member, tracker: &Tracker, fetcher: Fetcher) {
     let mut polls = member.polls();
     while polls.changed().await.is_ok() {
-        let tracker = member.status().health.clone();
         let mut made = 0;
         while member.status().is_up()
             && let Some((run, check)) = tracker.take_due()
@@ -31,10 +33,13 @@ pub(super) async fn run(member: &Member, fetcher: Fetcher) {
             let checker = Checker {
                 fetcher,
                 cluster: member.cluster.load_full(),
-                tracker: &tracker,
+                tracker,
                 run,
             };
-            Box::pin(checker.make(check)).await;
+            // Boxed, so that thousands of idle tasks do not each keep room for a check.
+            if let Err(cause) = Box::pin(checker.make(check)).await {
+                debug!(cluster = %member.name, job = %run.job, ?check, %cause, "a check failed");
+            }
             made += 1;
             if made >= BURST {
                 sleep(PAUSE).await;
@@ -50,97 +55,99 @@ struct Checker<'a> {
     run: Run,
 }
 
-enum Unread {
-    /// The job is a batch job.
+#[derive(Debug, thiserror::Error)]
+enum ReadError {
+    #[error("it is a batch job")]
     NoCheckpointing,
-    /// It may have been too large.
-    Broken,
-    Other,
+    #[error("the response has the status {0}")]
+    Status(StatusCode),
+    #[error("the response is not what Flink sends")]
+    Unreadable,
+    #[error(transparent)]
+    Failed(#[from] Failure),
 }
 
 impl Checker<'_> {
-    /// A check that fails stays due, and the facts grow old meanwhile.
-    async fn make(&self, check: Check) -> Option<()> {
-        let outcome = match check {
-            Check::CheckpointConfig => {
-                self.note("checkpoints/config", Facts::note_checkpoint_config)
-                    .await
-            }
-            Check::Checkpoints => {
-                self.note::<CheckpointStats>("checkpoints", Facts::judge_checkpoints)
-                    .await
-            }
-            Check::Exceptions => {
-                let route = format!(
-                    "exceptions?maxExceptions={}",
-                    self.update(|facts| facts.exceptions_wanted())?
-                );
-                self.note(&route, |facts, all: Exceptions| {
-                    facts.judge_exceptions(all.history)
-                })
-                .await
-            }
-            Check::Restarts => {
-                // The first request only makes Flink collect the metrics.
-                const ROUTE: &str = "metrics?get=numRestarts";
-                self.read::<Vec<Metric>>(ROUTE).await.ok()?;
-                sleep(Duration::from_secs(2)).await;
-                let restarts = self
-                    .read::<Vec<Metric>>(ROUTE)
-                    .await
-                    .ok()?
-                    .first()?
-                    .value
-                    .parse()
-                    .ok()?;
-                return self.update(|facts| facts.note_restarts(restarts));
-            }
-        };
-        match outcome.err()? {
-            Unread::NoCheckpointing if check == Check::CheckpointConfig => {
-                self.update(|facts| facts.checkpointing = Checkpointing::Batch)
-            }
-            unread if check == Check::Exceptions => self
-                .update(|facts| facts.note_unreadable_exceptions(matches!(unread, Unread::Broken))),
-            _ if check == Check::Checkpoints => self.update(Facts::note_unreadable_checkpoints),
-            _ => None,
+    /// A check that fails is made again later, and the facts grow old meanwhile.
+    async fn make(&self, check: Check) -> Result<(), ReadError> {
+        match check {
+            Check::CheckpointConfig => self.check_checkpoint_config().await,
+            Check::Checkpoints => self.check_checkpoints().await,
+            Check::Exceptions => self.check_exceptions().await,
+            Check::Restarts => self.check_restarts().await,
         }
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Facts) -> T) -> Option<T> {
-        self.tracker.update(self.run, change)
-    }
-
-    async fn note<T: DeserializeOwned + Send + 'static>(
-        &self,
-        route: &str,
-        note: impl FnOnce(&mut Facts, T),
-    ) -> Result<(), Unread> {
-        let value = self.read(route).await?;
-        self.update(|facts| note(facts, value));
+    async fn check_checkpoint_config(&self) -> Result<(), ReadError> {
+        match self.read("checkpoints/config").await {
+            Ok(config) => self.update(|facts| facts.note_checkpoint_config(config)),
+            Err(ReadError::NoCheckpointing) => {
+                self.update(|facts| facts.checkpointing = Checkpointing::Batch);
+            }
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
-    async fn read<T: DeserializeOwned + Send + 'static>(&self, route: &str) -> Result<T, Unread> {
-        // A 404 may also mean that a new leader does not have the job yet.
-        let says_so = |body: &[u8]| {
-            let text = String::from_utf8_lossy(body);
-            text.contains("Checkpointing is not enabled")
-                || text.contains("Checkpointing has not been enabled")
+    async fn check_checkpoints(&self) -> Result<(), ReadError> {
+        let read = self.read("checkpoints").await;
+        let stats = read.inspect_err(|_| self.update(Facts::note_unreadable_checkpoints))?;
+        self.update(|facts| facts.judge_checkpoints(stats));
+        Ok(())
+    }
+
+    async fn check_exceptions(&self) -> Result<(), ReadError> {
+        let wanted = self.tracker.update(self.run, |it| it.exceptions_wanted());
+        let Some(wanted) = wanted else {
+            return Ok(());
         };
-        match self
-            .fetcher
-            .get(
-                &self.cluster,
-                &format!("/jobs/{}/{route}", self.run.0),
-                TIMEOUT,
-            )
-            .await
-        {
-            Ok((StatusCode::OK, body)) => fetch::parse(body).await.ok_or(Unread::Other),
-            Ok((StatusCode::NOT_FOUND, body)) if says_so(&body) => Err(Unread::NoCheckpointing),
-            Err(Failure::MaybeSent(MaybeSent::Broken(_))) => Err(Unread::Broken),
-            _ => Err(Unread::Other),
+        let route = format!("exceptions?maxExceptions={wanted}");
+        let exceptions: Exceptions = self.read(&route).await.inspect_err(|error| {
+            let may_be_too_large = matches!(
+                error,
+                ReadError::Failed(Failure::MaybeSent(MaybeSent::Broken(_)))
+            );
+            self.update(|facts| facts.note_unreadable_exceptions(may_be_too_large));
+        })?;
+        self.update(|facts| facts.judge_exceptions(exceptions.history));
+        Ok(())
+    }
+
+    async fn check_restarts(&self) -> Result<(), ReadError> {
+        const ROUTE: &str = "metrics?get=numRestarts";
+        // The first request only makes Flink collect the metrics.
+        self.read::<Vec<Metric>>(ROUTE).await?;
+        sleep(METRICS_DELAY).await;
+        let metrics: Vec<Metric> = self.read(ROUTE).await?;
+        let restarts = metrics.first().and_then(|metric| metric.value.parse().ok());
+        let restarts = restarts.ok_or(ReadError::Unreadable)?;
+        self.update(|facts| facts.note_restarts(restarts));
+        Ok(())
+    }
+
+    /// Does nothing if the job has left the list meanwhile.
+    fn update(&self, change: impl FnOnce(&mut Facts)) {
+        self.tracker.update(self.run, change);
+    }
+
+    async fn read<T>(&self, route: &str) -> Result<T, ReadError>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        let path = format!("/jobs/{}/{route}", self.run.job);
+        match self.fetcher.get(&self.cluster, &path, TIMEOUT).await? {
+            (StatusCode::OK, body) => fetch::parse(body).await.ok_or(ReadError::Unreadable),
+            (StatusCode::NOT_FOUND, body) if denies_checkpointing(&body) => {
+                Err(ReadError::NoCheckpointing)
+            }
+            (status, _) => Err(ReadError::Status(status)),
         }
     }
+}
+
+/// A 404 alone may also mean that a new leader does not have the job yet.
+fn denies_checkpointing(body: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(body);
+    text.contains("Checkpointing is not enabled")
+        || text.contains("Checkpointing has not been enabled")
 }

@@ -1,243 +1,277 @@
-//! Finds the cluster that has an id, and never guesses.
+//! Finds the cluster that has a job or an application, given its id.
+//!
+//! A cancel by id goes through these steps, in `Fleet::locate`:
+//!
+//! 1. It does not trust the index, since another cluster may just have started the same id.
+//! 2. It begins a search at once if the job is known to be live. Otherwise it waits for a turn, so
+//!    that a script that repeats a wrong id cannot keep the whole fleet polling (`pace`).
+//! 3. The search has every cluster and site listed again, and waits for them (`freshness`).
+//! 4. It takes the only live copy, or says why it cannot be sure (`choice`).
+//!
+//! Other requests skip the search if the index has a live copy. That an id was not found is never
+//! remembered, because the job may be started a moment later through another gateway.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::Instant;
+use tracing::debug;
 
-use super::member::{Member, Urgency};
+use super::choice::{self, BlindSpots, LookupError, Occurrence};
+use super::freshness::Purpose;
+use super::member::{Member, PendingPoll};
+use super::pace::{POLL_GAP, Urgency};
 use super::roster::Fleet;
-use super::shared::{CATCH_UP, REFRESH_GAP, REFRESH_TIMEOUT, SETTLING};
-use super::status::Reachability;
+use super::site::SearchOutcome;
+use super::task::wait_until;
 use crate::flink::{ClusterName, Subject};
 use crate::service::budget::{Payer, Resource};
 
-/// How much is refreshed before the index is believed.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Care {
-    /// For a read.
-    None,
-    /// The clusters that have the id, for a request that leaves its job as it is.
+/// A request gets 503 rather than wait longer for its turn to search.
+const LONGEST_WAIT_FOR_TURN: Duration = Duration::from_secs(10);
+/// What a search holds for each cluster while it waits.
+const MEMORY_PER_CLUSTER: usize = 48;
+
+/// Which clusters must be listed again before a live copy in the index is believed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Consistency {
+    /// Only those that were changed through this gateway. For a read.
+    Cached,
+    /// Those that have the id. For a mutating request that leaves its job running.
     Holders,
-    /// Every cluster, since another may just have started a job with this id.
+    /// All of them. For a request that may end its job.
     Fleet,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Miss {
-    /// Every cluster responded without it.
-    Nowhere,
-    /// These clusters did not respond.
-    Unsure(Vec<ClusterName>),
-    /// It may be on a cluster that discovery or a site has not listed.
-    Undiscovered,
-    Ambiguous(Vec<ClusterName>),
-    Exhausted(Resource),
+/// A cluster that has the id, by the index.
+pub struct Holder {
+    pub cluster: ClusterName,
+    pub is_up: bool,
 }
 
 impl Fleet {
+    /// Looks only at the clusters that are `visible` to the caller.
     pub async fn locate(
         &self,
         subject: Subject,
-        care: Care,
-        visible: impl Fn(&str) -> bool + Copy,
+        consistency: Consistency,
+        visible: impl Fn(&str) -> bool,
         payer: &Arc<Payer>,
-    ) -> Result<ClusterName, Miss> {
-        // Applications are not kept up to date unless someone has been asking.
-        let is_indexed = matches!(subject, Subject::Job(_))
-            || self
-                .shared
-                .applications_asked
-                .lock()
-                .replace(Instant::now())
-                .is_some_and(|last| last.elapsed() < SETTLING);
-        if care == Care::Holders || care == Care::None && is_indexed && self.is_polling() {
-            if care == Care::Holders || !self.shared.changed.is_empty() {
-                Box::pin(self.catch_up(subject, care, visible)).await;
+    ) -> Result<ClusterName, LookupError> {
+        let lookup = Lookup::new(self, subject, visible, payer);
+        let from_index = match consistency {
+            Consistency::Cached => lookup.live_copy_for_read().await,
+            Consistency::Holders => lookup.live_copy_for_change().await,
+            Consistency::Fleet => None,
+        };
+        let searched = from_index.is_none();
+        let found = match (from_index, consistency) {
+            (Some(copy), _) => Ok(copy),
+            (None, Consistency::Cached) => lookup.search_for_read().await,
+            (None, _) => lookup.search_for_change().await,
+        };
+        let id = subject.id();
+        match &found {
+            Ok(Occurrence { cluster, is_live }) => {
+                debug!(%id, %cluster, is_live, ?consistency, searched, "routed by id");
             }
-            match self.choose(subject, visible) {
-                Ok((cluster, is_live)) if is_live || care == Care::None => return Ok(cluster),
-                _ => {}
-            }
+            Err(error) => debug!(%id, ?error, ?consistency, "not routed by id"),
         }
-        self.search(subject, care, visible, payer).await
+        found.map(|copy| copy.cluster)
     }
 
-    /// The clusters that are known to have the id, each with whether it responds.
-    pub fn holders(
+    /// Brings `holders` up to date. Fails if there are none, or if a live copy may be missing.
+    pub async fn search_for_holders(
         &self,
         subject: Subject,
         visible: impl Fn(&str) -> bool,
-    ) -> Vec<(ClusterName, bool)> {
-        let members = self
-            .shared
-            .holders(subject)
-            .filter(|member| visible(member.name.as_str()));
+        payer: &Arc<Payer>,
+    ) -> Result<(), LookupError> {
+        let lookup = Lookup::new(self, subject, visible, payer);
+        let turn = self.book_search(Urgency::Soon, lookup.arrived, LONGEST_WAIT_FOR_TURN)?;
+        match lookup.search(turn, Urgency::Soon, false).await {
+            Ok(_) | Err(LookupError::Ambiguous(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn holders(&self, subject: Subject, visible: impl Fn(&str) -> bool) -> Vec<Holder> {
+        let members = self.store.holders(subject).into_iter();
         members
-            .map(|member| (member.name.clone(), member.status().is_up()))
+            .filter(|member| visible(member.name.as_str()))
+            .map(|member| Holder {
+                cluster: member.name.clone(),
+                is_up: member.status().is_up(),
+            })
             .collect()
     }
+}
 
-    /// Refreshes the clusters that may have got the id through this gateway, or that decide between its copies.
-    async fn catch_up(&self, subject: Subject, care: Care, visible: impl Fn(&str) -> bool + Copy) {
-        let (now, holders) = (Instant::now(), self.holders(subject, visible));
-        let mut waits = Vec::new();
-        for name in self
-            .shared
-            .changed
-            .to_vec()
-            .iter()
-            .filter(|name| visible(name.as_str()))
-        {
-            let Some(member) = self.shared.member(name.as_str()) else {
-                continue;
-            };
-            let (demand, decides) = (
-                member.demand(),
-                holders.len() > 1 && holders.iter().any(|(holder, _)| holder == name),
-            );
-            if let Some(since) = if decides {
-                demand.touched
-            } else {
-                demand.deployed
-            } {
-                member.ask(since, Urgency::Soon);
-                waits.extend(
-                    (member.status().is_up() && member.latency() < CATCH_UP)
-                        .then_some((member, since, CATCH_UP)),
-                );
+/// One request's search for one id.
+struct Lookup<'a, V> {
+    fleet: &'a Fleet,
+    subject: Subject,
+    visible: V,
+    payer: &'a Arc<Payer>,
+    arrived: Instant,
+    /// Whether regular polls have been keeping this kind of id in the index.
+    is_indexed: bool,
+}
+
+impl<'a, V: Fn(&str) -> bool> Lookup<'a, V> {
+    fn new(fleet: &'a Fleet, subject: Subject, visible: V, payer: &'a Arc<Payer>) -> Self {
+        let is_listed = match subject {
+            Subject::Job(_) => true,
+            Subject::Application(_) => fleet.store.ask_for_applications(),
+        };
+        Self {
+            fleet,
+            subject,
+            visible,
+            payer,
+            arrived: Instant::now(),
+            is_indexed: is_listed && fleet.is_polling(),
+        }
+    }
+
+    async fn live_copy_for_read(&self) -> Option<Occurrence> {
+        if !self.is_indexed {
+            return None;
+        }
+        for poll in self.refresh_changed_clusters() {
+            poll.wait().await;
+        }
+        self.live_copy()
+    }
+
+    async fn live_copy_for_change(&self) -> Option<Occurrence> {
+        let mut polls = self.refresh_changed_clusters();
+        let since = self.arrived;
+        for member in self.fleet.store.holders(self.subject) {
+            if (self.visible)(member.name.as_str()) {
+                polls.extend(member.refresh(Purpose::Current { since }, Urgency::Now, since));
             }
         }
-        for (name, is_up) in holders.iter().filter(|_| care == Care::Holders) {
-            let Some(member) = self.shared.member(name.as_str()) else {
-                continue;
-            };
-            member.ask(now, Urgency::Now);
-            waits.extend(is_up.then_some((member, now, REFRESH_TIMEOUT)));
+        for poll in polls {
+            poll.wait().await;
         }
-        for (member, since, patience) in waits {
-            member.wait_for_poll(since, now + patience).await;
+        self.live_copy()
+    }
+
+    /// A change through this gateway may have started the id, or ended one of its copies.
+    fn refresh_changed_clusters(&self) -> Vec<PendingPoll> {
+        let mut changed = self.fleet.store.changed_members();
+        changed.retain(|member| (self.visible)(member.name.as_str()));
+        if changed.is_empty() {
+            return Vec::new();
+        }
+        let copies = self.copies();
+        let refresh = |member: &Arc<Member>| {
+            let has_copy = copies.iter().any(|copy| copy.cluster == member.name);
+            let is_contested = has_copy && copies.len() > 1;
+            let purpose = Purpose::ReadById { is_contested };
+            member.refresh(purpose, Urgency::Soon, self.arrived)
+        };
+        changed.iter().filter_map(refresh).collect()
+    }
+
+    async fn search_for_read(&self) -> Result<Occurrence, LookupError> {
+        // An ended copy is most likely the right one, so it is not worth a long wait.
+        let ended = self.choose().ok().filter(|copy| !copy.is_live);
+        let longest_wait = match ended {
+            Some(_) => POLL_GAP,
+            None => LONGEST_WAIT_FOR_TURN,
+        };
+        let fleet = self.fleet;
+        match fleet.book_search(Urgency::Soon, self.arrived, longest_wait) {
+            Ok(turn) => self.search(turn, Urgency::Soon, true).await,
+            Err(busy) => ended.ok_or(busy),
         }
     }
 
-    /// Refreshes the whole fleet first. Only the greatest care repeats that within a poll interval of a miss.
-    pub async fn search(
-        &self,
-        subject: Subject,
-        care: Care,
-        visible: impl Fn(&str) -> bool + Copy,
-        payer: &Arc<Payer>,
-    ) -> Result<ClusterName, Miss> {
-        // It keeps a few lists of the clusters while it waits.
-        let _charge = payer
-            .charge(Resource::Memory, 48 * self.shared.members.read().len())
-            .map_err(Miss::Exhausted)?;
-        let interval = self.shared.interval.read().filter(|_| care != Care::Fleet);
-        let since = interval
-            .and_then(|interval| self.missed.within(subject, interval))
-            .unwrap_or_else(Instant::now);
-        let outcome = Box::pin(self.refresh_and_choose(subject, care, since, visible)).await;
-        if care == Care::None || !matches!(outcome, Ok((_, true))) {
-            self.missed.note(subject, since);
-        }
-        outcome.map(|(cluster, _)| cluster)
+    async fn search_for_change(&self) -> Result<Occurrence, LookupError> {
+        let fleet = self.fleet;
+        let turn = match self.live_copy() {
+            Some(_) => self.arrived,
+            None => fleet.book_search(Urgency::Now, self.arrived, LONGEST_WAIT_FOR_TURN)?,
+        };
+        self.search(turn, Urgency::Now, false).await
     }
 
-    async fn refresh_and_choose(
+    /// Has every cluster listed again, and chooses. Any poll since the request arrived counts.
+    async fn search(
         &self,
-        subject: Subject,
-        care: Care,
-        since: Instant,
-        visible: impl Fn(&str) -> bool + Copy,
-    ) -> Result<(ClusterName, bool), Miss> {
-        let (now, urgency) = (
-            Instant::now(),
-            if care == Care::None {
-                Urgency::Soon
-            } else {
-                Urgency::Now
-            },
-        );
-        let mut members = self.members_where(visible).await;
+        turn: Instant,
+        urgency: Urgency,
+        accepts_ended: bool,
+    ) -> Result<Occurrence, LookupError> {
+        wait_until(turn).await;
+        let size = MEMORY_PER_CLUSTER * self.fleet.store.member_count();
+        let charge = self.payer.charge(Resource::Memory, size);
+        let _charge = charge.map_err(LookupError::Exhausted)?;
+
+        let mut members = self.fleet.store.members_where(&self.visible).await;
         members.retain(|member| member.last_poll().may_run_jobs());
-        // A job may appear some time after its deploy has ended.
-        let needed = |member: &Member| match member.demand().deployed {
-            Some(deployed) if now < deployed + SETTLING => since
-                .max(deployed)
-                .max(now.checked_sub(REFRESH_GAP).unwrap_or(now)),
-            deployed => deployed.unwrap_or(since).max(since),
+        let since = self.arrived;
+        let refresh_own_clusters = |purpose| -> Vec<PendingPoll> {
+            let own = members.iter().filter(|member| member.site.is_none());
+            own.filter_map(|member| member.refresh(purpose, urgency, turn))
+                .collect()
         };
-        // A site refreshes all of its clusters in one call.
-        let is_asked = |member: &Member| member.site.is_none() || needed(member) > since;
-        let asked = members.iter().filter(|member| is_asked(member));
-        asked
-            .clone()
-            .for_each(|member| member.ask(needed(member), urgency));
-        let (down, others): (Vec<_>, Vec<_>) =
-            asked.partition(|member| member.status().reachability() == Reachability::Down);
-        let mut sites: Vec<_> = self.sites.read().values().cloned().collect();
-        sites.retain(|site| site.concerns(&members));
-        let have_responded = join_all(
-            sites
-                .iter()
-                .map(|site| site.search(subject, since, urgency)),
-        )
-        .await;
-        for member in others {
-            member
-                .wait_for_poll(needed(member), now + REFRESH_TIMEOUT)
-                .await;
+
+        let polls = refresh_own_clusters(Purpose::Current { since });
+        let mut blind = self.search_sites(&members, urgency).await;
+        for poll in polls {
+            poll.wait().await;
         }
-        if let Ok(live @ (_, true)) = self.choose(subject, visible) {
-            return Ok(live);
-        }
-        // Clusters that were down may hang, so they are waited for only if the others have no live copy.
-        for member in down {
-            member.wait_for_poll(since, since + REFRESH_TIMEOUT).await;
-        }
-        let silent =
-            members.iter().filter(
-                |member| match sites.iter().position(|site| site.owns(member)) {
-                    Some(site) => !have_responded[site] || !member.status().is_up(),
-                    None => !member.status().has_listed(subject, since),
-                },
-            );
-        let silent: Vec<_> = silent.map(|member| member.name.clone()).collect();
-        let is_mutating = care != Care::None;
-        match self.choose(subject, visible) {
-            Err(Miss::Nowhere) if !silent.is_empty() => Err(Miss::Unsure(silent)),
-            // Flink's "already finished" for an old copy would hide that the job runs on a silent cluster.
-            Ok((cluster, false)) if is_mutating && silent.iter().any(|other| *other != cluster) => {
-                Err(Miss::Unsure(silent))
+        let is_settled = self
+            .choose()
+            .is_ok_and(|copy| copy.is_live || accepts_ended);
+        if !is_settled {
+            for poll in refresh_own_clusters(Purpose::LastResort { since }) {
+                poll.wait().await;
             }
-            Err(Miss::Nowhere) if self.is_incomplete() => Err(Miss::Undiscovered),
-            Ok((_, false)) if is_mutating && self.is_incomplete() => Err(Miss::Undiscovered),
-            chosen => chosen,
+        }
+
+        let unlisted = members.iter().filter(|member| !self.was_listed(member));
+        blind.unlisted = unlisted.map(|member| member.name.clone()).collect();
+        blind.has_undiscovered_clusters |= self.fleet.is_incomplete();
+        choice::confirm(self.choose(), blind, accepts_ended)
+    }
+
+    /// A site refreshes all of its clusters in one call.
+    async fn search_sites(&self, members: &[Arc<Member>], urgency: Urgency) -> BlindSpots {
+        let sites = self.fleet.sites_of(members);
+        let searches = sites.iter().map(|site| site.search(self.subject, urgency));
+        let outcomes = join_all(searches).await;
+        BlindSpots {
+            unlisted: Vec::new(),
+            has_undiscovered_clusters: outcomes.contains(&SearchOutcome::Incomplete),
+            has_busy_site: outcomes.contains(&SearchOutcome::Busy),
         }
     }
 
-    /// The only copy, or the only live one, and whether it is live.
-    fn choose(
-        &self,
-        subject: Subject,
-        visible: impl Fn(&str) -> bool,
-    ) -> Result<(ClusterName, bool), Miss> {
-        let index = self.shared.index.read();
-        let copies = || {
-            index
-                .copies(subject)
-                .filter(|copy| visible(copy.cluster.as_str()))
-        };
-        let any_live = copies().any(|copy| copy.live);
-        let mut candidates = copies().filter(|copy| copy.live == any_live);
-        match (candidates.next(), candidates.next()) {
-            (None, _) => Err(Miss::Nowhere),
-            (Some(only), None) => Ok((only.cluster.clone(), only.live)),
-            _ => {
-                let mut clusters: Vec<_> = copies().map(|copy| copy.cluster.clone()).collect();
-                clusters.sort();
-                Err(Miss::Ambiguous(clusters))
-            }
+    fn was_listed(&self, member: &Member) -> bool {
+        let status = member.status();
+        if member.site.is_some() && !status.is_polled_since(self.arrived) {
+            // A site leaves out the clusters that it has listed and found without the id.
+            return status.is_up();
         }
+        status.has_listed(self.subject, self.arrived)
+    }
+
+    fn copies(&self) -> Vec<Occurrence> {
+        let mut copies = self.fleet.store.copies(self.subject);
+        copies.retain(|copy| (self.visible)(copy.cluster.as_str()));
+        copies
+    }
+
+    fn choose(&self) -> Result<Occurrence, LookupError> {
+        choice::choose(self.copies())
+    }
+
+    fn live_copy(&self) -> Option<Occurrence> {
+        self.choose().ok().filter(|copy| copy.is_live)
     }
 }

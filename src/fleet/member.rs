@@ -1,19 +1,20 @@
-//! One cluster in the fleet: what is known of it, and who wants to know more.
+//! One cluster in the fleet: its last poll, and the requests that want a newer one.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout_at};
 
+use super::freshness::{ListState, Purpose, refresh_for};
+use super::pace::{Activity, Urgency};
 use super::site_state::SiteState;
-use super::status::Status;
+use super::status::{Reachability, Status};
 use crate::clusters::registry::Cluster;
-use crate::flink::ClusterName;
+use crate::flink::{Class, ClusterName, Operation};
 
 pub(super) struct Member {
     pub name: ClusterName,
@@ -21,33 +22,31 @@ pub(super) struct Member {
     /// What is polled: the cluster itself, or else its site.
     pub cluster: ArcSwap<Cluster>,
     pub site: Option<Arc<SiteState>>,
+    /// `None` while polls are off. A site's clusters are listed regularly even then.
+    interval: Mutex<Option<Duration>>,
     status: watch::Sender<Arc<Status>>,
-    demand: Mutex<Demand>,
-    /// Tells the polling task to plan again.
+    activity: Mutex<Activity>,
+    /// Tells the polling task to work out its next poll again.
     pub replan: Notify,
     task: OnceLock<AbortHandle>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Urgency {
-    Soon,
-    /// A mutating request waits for it.
-    Now,
+/// A poll that a request has asked for.
+pub(super) struct PendingPoll {
+    member: Arc<Member>,
+    since: Instant,
+    deadline: Instant,
+    pub outdated_before: Instant,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Demand {
-    /// Someone wants a poll that begins at or after this.
-    pub asked: Option<Instant>,
-    /// The last of those that were urgent.
-    pub urgent: Option<Instant>,
-    /// The last change made through the gateway.
-    pub touched: Option<Instant>,
-    /// The last of those that may have started a job.
-    pub deployed: Option<Instant>,
-    /// When the latest poll began, which may still be under way.
-    pub begun: Option<Instant>,
+impl PendingPoll {
+    /// Ends when the poll has ended, however it went, or when the request has waited enough.
+    pub async fn wait(self) {
+        let is_done = |status: &Arc<Status>| status.is_polled_since(self.since);
+        if !is_done(&self.member.status()) && Instant::now() < self.deadline {
+            let _ = timeout_at(self.deadline, self.member.polls().wait_for(is_done)).await;
+        }
+    }
 }
 
 impl Member {
@@ -61,51 +60,58 @@ impl Member {
             site,
             joined: Instant::now(),
             cluster: cluster.into(),
+            interval: Mutex::default(),
             status: watch::Sender::default(),
-            demand: Mutex::default(),
+            activity: Mutex::default(),
             replan: Notify::new(),
             task: OnceLock::new(),
         })
     }
 
-    pub fn run_as(&self, task: AbortHandle) {
+    pub fn set_task(&self, task: AbortHandle) {
         self.task.get_or_init(|| task);
     }
 
     pub fn stop_polling(&self) {
-        self.task.get().inspect(|task| task.abort());
+        if let Some(task) = self.task.get() {
+            task.abort();
+        }
     }
 
-    pub fn update(&self, cluster: &Arc<Cluster>, polling: bool, new_interval: bool) {
-        if !Arc::ptr_eq(&self.cluster.load(), cluster) {
-            let moved =
-                self.cluster.swap(cluster.clone()).spec.destination != cluster.spec.destination;
-            if moved {
-                self.touch(true);
-            }
-            if moved && polling {
-                self.ask(Instant::now(), Urgency::Soon);
-            }
-        }
-        if new_interval {
+    /// Applies a reload, or a change that discovery has seen.
+    pub fn configure(&self, cluster: &Arc<Cluster>, interval: Option<Duration>) {
+        if std::mem::replace(&mut *self.interval.lock(), interval) != interval {
             self.replan.notify_one();
         }
+        if Arc::ptr_eq(&self.cluster.load(), cluster) {
+            return;
+        }
+        let before = self.cluster.swap(cluster.clone());
+        if before.spec.destination != cluster.spec.destination {
+            // Another JobManager may have any jobs, just as after a submission.
+            self.note_change(Operation::Submit);
+            if interval.is_some() {
+                self.request_poll(Instant::now(), Urgency::Soon);
+            }
+        }
     }
 
-    /// While its site is away, it is as if it had just failed a poll.
+    pub fn interval(&self) -> Option<Duration> {
+        *self.interval.lock()
+    }
+
+    /// While its site is down, it is as if the cluster had just failed a poll.
     pub fn status(&self) -> Arc<Status> {
         let mut status = self.last_poll();
-        if let Some(site) = self
-            .site
-            .as_ref()
-            .filter(|site| site.error.lock().is_some())
-        {
-            let away = Arc::make_mut(&mut status);
-            (away.error, away.began) = (Some(site.is_away.clone()), Some(Instant::now()));
+        if let Some(error) = self.site.as_ref().and_then(|site| site.cluster_error()) {
+            let status = Arc::make_mut(&mut status);
+            status.error = Some(error);
+            status.polled = Some(Instant::now());
         }
         status
     }
 
+    /// As it was recorded, whatever has become of its site.
     pub fn last_poll(&self) -> Arc<Status> {
         self.status.borrow().clone()
     }
@@ -118,70 +124,69 @@ impl Member {
         self.status.send_replace(Arc::new(status));
     }
 
-    pub fn demand(&self) -> Demand {
-        *self.demand.lock()
+    pub fn activity(&self) -> Activity {
+        *self.activity.lock()
     }
 
-    pub fn touch(&self, may_start_a_job: bool) {
-        let mut demand = self.demand.lock();
-        demand.touched = Some(Instant::now());
-        if may_start_a_job {
-            demand.deployed = demand.touched;
+    pub fn note_change(&self, operation: Operation) {
+        let mut activity = self.activity.lock();
+        activity.changed = Some(Instant::now());
+        if !operation.is_harmless() {
+            activity.mutated = activity.changed;
         }
-    }
-
-    pub fn touched(&self) -> Option<Instant> {
-        self.demand().touched
+        if operation.class() == Class::Deploy {
+            activity.deployed = activity.changed;
+        }
     }
 
     pub fn begin_poll(&self) -> Instant {
-        *self.demand.lock().begun.insert(Instant::now())
+        *self.activity.lock().poll_began.insert(Instant::now())
     }
 
-    /// How long the last poll took, or the one under way if that is longer.
-    pub fn latency(&self) -> Duration {
+    /// Asks for a poll, if the list is not fresh enough. The wait for it counts from `now`.
+    pub fn refresh(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        urgency: Urgency,
+        now: Instant,
+    ) -> Option<PendingPoll> {
+        let refresh = refresh_for(purpose, &self.list_state(), now)?;
+        self.request_poll(refresh.since, urgency);
+        Some(PendingPoll {
+            member: self.clone(),
+            since: refresh.since,
+            deadline: now + refresh.wait,
+            outdated_before: refresh.outdated_before,
+        })
+    }
+
+    fn list_state(&self) -> ListState {
         let status = self.status();
-        let under_way = self
-            .demand()
-            .begun
-            .filter(|begun| !status.began_since(*begun));
-        under_way.map_or(status.took, |begun| status.took.max(begun.elapsed()))
-    }
-
-    pub fn ask(&self, since: Instant, urgency: Urgency) {
-        let mut demand = self.demand.lock();
-        // A flood of requests must not keep waking a task whose next poll will serve them all.
-        let is_planned = match urgency {
-            Urgency::Soon => demand.asked > demand.begun && demand.asked >= demand.touched,
-            Urgency::Now => demand.urgent > demand.begun,
+        let activity = self.activity();
+        let under_way = match activity.poll_began {
+            Some(began) if !status.is_polled_since(began) => began.elapsed(),
+            _ => Duration::ZERO,
         };
-        let is_new =
-            demand.asked < Some(since) || urgency == Urgency::Now && demand.urgent < Some(since);
-        demand.asked = demand.asked.max(Some(since));
-        if urgency == Urgency::Now {
-            demand.urgent = demand.urgent.max(Some(since));
-        }
-        match &self.site {
-            _ if !is_new => {}
-            Some(site) if !self.last_poll().began_since(since) => {
-                site.asked.lock().insert(self.name.clone());
-                site.on_ask.notify_one();
-            }
-            None if !is_planned => self.replan.notify_one(),
-            _ => {}
+        ListState {
+            joined: self.joined,
+            polled: status.polled,
+            is_down: status.reachability() == Reachability::Down,
+            latency: status.took.max(under_way),
+            has_regular_polls: self.site.is_some() || self.interval().is_some(),
+            changed: activity.changed,
+            deployed: activity.deployed,
         }
     }
 
-    /// Waits for the end of a poll that began at or after `since`, or for the deadline.
-    pub async fn wait_for_poll(&self, since: Instant, deadline: Instant) {
-        if !self.status().began_since(since) && Instant::now() < deadline {
-            let _ = timeout_at(
-                deadline,
-                self.status
-                    .subscribe()
-                    .wait_for(|status| status.began_since(since)),
-            )
-            .await;
+    fn request_poll(&self, since: Instant, urgency: Urgency) {
+        if self.last_poll().is_polled_since(since) {
+            return;
+        }
+        let is_news = self.activity.lock().request(since, urgency);
+        match &self.site {
+            Some(site) if is_news => site.request_refresh(&self.name),
+            None if is_news => self.replan.notify_one(),
+            _ => {}
         }
     }
 }

@@ -1,28 +1,45 @@
 //! What runs where: each cluster's last job list, the health of its jobs, and an index over them.
+//!
+//! Tasks on the control thread poll each cluster (`poll`) and each site (`site`), and put what they
+//! learn into the `store`. Requests read it in three ways: by a job's id (`locate`), as a merged
+//! list (`view`), or on behalf of a hub (`export`).
+//!
+//! The decisions are pure functions, each with its unit tests:
+//!
+//! | Question | File |
+//! |---|---|
+//! | Is a list fresh enough for this request, and how long does it wait? | `freshness` |
+//! | When is a cluster polled, and when may the whole fleet be searched? | `pace` |
+//! | Which copy of an id gets the request? | `choice` |
+//! | What does a list cost, and does it fit? | `memory` |
+//! | Is a job sick? | `health` |
 
-mod allowance;
+mod choice;
 mod export;
 mod fetch;
+mod freshness;
 mod health;
 mod health_checks;
 mod index;
 mod locate;
 mod member;
-mod misses;
-mod name_set;
+mod memory;
+mod pace;
 mod poll;
 mod roster;
-mod shared;
 mod site;
 mod site_state;
 mod status;
+mod store;
+mod task;
 #[cfg(test)]
 mod tests;
 mod view;
 
-pub use health::{Checkpointing, Facts, JobProblem, Report, Verdict, unix_millis};
-pub use locate::{Care, Miss};
-pub use member::Urgency;
+pub use choice::LookupError;
+pub use health::{CheckpointMode, JobProblem, Report, Summary, Verdict, unix_millis};
+pub use locate::Consistency;
+pub use pace::Urgency;
 pub use roster::{Fleet, SiteRoute};
 pub use site::ExportQuery;
 pub use site_state::SiteState;

@@ -1,230 +1,237 @@
-//! One task for each cluster, so that one that hangs delays no other.
+//! Polls one of the gateway's own clusters. Each has a task, so one that hangs delays no other.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::join;
 use http::StatusCode;
 use tokio::time::{Instant, timeout_at};
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
-use super::allowance::Holding;
-use super::fetch;
-use super::index::Index;
+use super::health::Tracker;
 use super::member::Member;
-use super::shared::{REFRESH_GAP, Shared};
-use super::status::{Reachability, Status};
+use super::memory::{ListCharge, NO_MEMORY};
+use super::pace::Schedule;
+use super::status::{HealthSource, Reachability, Status, TOO_MANY_JOBS};
+use super::store::Store;
+use super::task::{CRASHED, spawn_restarting};
+use super::{fetch, health_checks};
 use crate::clusters::registry::Cluster;
-use crate::flink::wire::{
-    Application, ApplicationList, Job, JobList, MOST_ENTRIES, Overview, UiConfig,
-};
+use crate::flink::wire::{ApplicationList, Entries, Job, JobList, Overview, UiConfig};
 use crate::upstream::Fetcher;
 
-/// In place of `REFRESH_GAP`, right after a change.
-const REFRESH_GAP_AFTER_CHANGE: Duration = Duration::from_millis(100);
 const OVERVIEW_KEPT_FOR: Duration = Duration::from_secs(60);
-/// Urgent polls in a row that need no gap. After those there is one for each `REFRESH_GAP`.
-const URGENT_BURST: u32 = 20;
 
-struct Poller {
-    shared: Arc<Shared>,
-    member: Arc<Member>,
-    fetcher: Fetcher,
-    memory: Holding,
-}
-
-pub(super) async fn run(
-    shared: Arc<Shared>,
-    member: Arc<Member>,
-    fetcher: Fetcher,
-    first: Instant,
-) {
-    let memory = shared.allowance.open(fetcher.budget);
-    let mut poller = Poller {
-        shared: shared.clone(),
+/// Polls the member, and checks its jobs' health, until it is forgotten.
+pub(super) fn start(store: &Arc<Store>, member: &Arc<Member>, fetcher: Fetcher, first: Instant) {
+    let poller = Arc::new(Poller {
+        store: store.clone(),
         member: member.clone(),
         fetcher,
-        memory,
+        tracker: Arc::default(),
+        charge: store.memory.empty_charge(fetcher.budget).into(),
+    });
+    let crashed = poller.clone();
+    let run = move || {
+        let poller = poller.clone();
+        async move {
+            let checks = health_checks::run(&poller.member, &poller.tracker, fetcher);
+            join(poller.keep_polling(first), checks).await;
+        }
     };
-    let (mut planned, mut planned_for, mut urgent_paid_until) = (first, None, Instant::now());
-    loop {
-        let (interval, demand) = (*shared.interval.read(), member.demand());
-        if let Some(interval) = interval.filter(|interval| planned > Instant::now() + *interval) {
-            planned = Instant::now() + interval.mul_f64(fastrand::f64());
-        }
-        let (is_urgent, is_changed) = (demand.urgent > demand.begun, demand.touched > demand.begun);
-        let is_in_burst = urgent_paid_until < Instant::now() + URGENT_BURST * REFRESH_GAP;
-        let asked = demand
-            .asked
-            .filter(|asked| demand.begun < Some(*asked))
-            .map(|asked| match demand.begun {
-                _ if is_urgent && (is_changed || is_in_burst) => asked,
-                Some(begun) if !is_changed => begun + REFRESH_GAP,
-                Some(begun) => begun + REFRESH_GAP_AFTER_CHANGE,
-                None => asked,
-            });
-        let Some(due) = [interval.map(|_| planned), asked]
-            .into_iter()
-            .flatten()
-            .min()
-        else {
-            member.replan.notified().await;
-            continue;
-        };
-        if due > Instant::now() && timeout_at(due, member.replan.notified()).await.is_ok() {
-            continue;
-        }
+    let on_panic = move || crashed.note_crash();
+    member.set_task(spawn_restarting(member.name.clone(), run, on_panic));
+}
 
-        let now = Instant::now();
-        if is_urgent && !is_changed && is_in_burst {
-            urgent_paid_until = urgent_paid_until.max(now) + REFRESH_GAP;
-        }
-        if let Some(interval) = interval.filter(|_| planned <= now) {
-            // A random point spreads the fleet over the interval. Each cluster keeps its point even after a late poll.
-            planned = match planned_for.replace(interval) == Some(interval) {
-                true => {
-                    now + interval.mul_f64(1.0 - (now - planned).div_duration_f64(interval).fract())
-                }
-                false => now + interval.mul_f64(fastrand::f64()),
-            };
-        }
-        Box::pin(poller.poll()).await;
-    }
+struct Poller {
+    store: Arc<Store>,
+    member: Arc<Member>,
+    fetcher: Fetcher,
+    tracker: Arc<Tracker>,
+    charge: parking_lot::Mutex<ListCharge>,
 }
 
 impl Poller {
-    async fn poll(&mut self) {
-        let (began, before) = (self.member.begin_poll(), self.member.status());
-        let mut status = Status {
-            began: Some(began),
-            error: None,
-            has_applications: false,
-            ..Status::clone(&before)
-        };
-        status.error = self
-            .refresh(&before, &mut status)
-            .await
-            .err()
-            .map(Arc::from);
-        status.took = began.elapsed();
-
-        let Self { shared, member, .. } = self;
-        match (before.reachability(), status.error.as_deref()) {
-            (Reachability::Down, None) => info!(cluster = %member.name, "a cluster responds again"),
-            (Reachability::Up | Reachability::Unknown, Some(error)) => {
-                warn!(cluster = %member.name, error, "a cluster does not respond")
+    async fn keep_polling(&self, first: Instant) {
+        let member = &self.member;
+        let mut schedule = Schedule::starting_at(first);
+        loop {
+            let next = schedule.next_poll(member.interval(), &member.activity(), Instant::now());
+            let Some(due) = next else {
+                member.replan.notified().await;
+                continue;
+            };
+            if due > Instant::now() && timeout_at(due, member.replan.notified()).await.is_ok() {
+                continue;
             }
-            _ => {}
+            schedule.note_poll(member.interval(), &member.activity(), Instant::now());
+            // Boxed, so that thousands of idle tasks do not each keep room for a poll.
+            Box::pin(self.poll()).await;
         }
-        shared.record(member, status);
     }
 
-    async fn refresh(&mut self, before: &Status, status: &mut Status) -> Result<(), String> {
-        let (fetcher, cluster) = (self.fetcher, self.member.cluster.load_full());
-        let with_applications = self.shared.wants_applications();
-        let list = fetch::poll::<JobList>(fetcher, &cluster, "/jobs/overview").await?;
-        let jobs = list
-            .ok_or_else(|| fetch::not_flink(StatusCode::NOT_FOUND))?
-            .jobs;
-        status.size = self.pay_for(&jobs, &status.applications)?;
-        (status.jobs, status.responded) = (jobs.into(), Some(Instant::now()));
+    fn note_crash(&self) {
+        let status = Status {
+            error: Some(CRASHED.into()),
+            polled: Some(Instant::now()),
+            ..Status::clone(&self.member.last_poll())
+        };
+        self.store.record(&self.member, status);
+    }
 
-        // Slots and version change with the jobs, and seldom otherwise.
-        let progress = |job: &Job| (job.jid, job.state, job.tasks.running);
-        let is_as_before = before.is_up()
-            && before
-                .jobs
-                .iter()
-                .map(progress)
-                .eq(status.jobs.iter().map(progress));
-        if !is_as_before
-            || before
-                .overview_asked
-                .is_none_or(|asked| asked.elapsed() >= OVERVIEW_KEPT_FOR)
-        {
-            status.overview_asked = status.began;
-            self.identify(&cluster, status)
-                .await
-                .inspect_err(|_| status.jobs = Arc::default())?;
+    async fn poll(&self) {
+        let began = self.member.begin_poll();
+        let before = self.member.last_poll();
+        let cluster = self.member.cluster.load_full();
+        // What a failed poll does not replace stays as it was, and is shown as old.
+        let mut status = Status {
+            polled: Some(began),
+            error: None,
+            has_applications: false,
+            health: HealthSource::Tracked(self.tracker.clone()),
+            ..Status::clone(&before)
+        };
+        let outcome = self.read_lists(&cluster, &before, &mut status).await;
+        status.took = began.elapsed();
+
+        let name = &self.member.name;
+        let was_down = before.reachability() == Reachability::Down;
+        match outcome {
+            Ok(()) if was_down => info!(cluster = %name, "a cluster is up again"),
+            Ok(()) => {}
+            Err(cause) => {
+                let error = fetch::with_address(&cause, &cluster);
+                if was_down {
+                    debug!(cluster = %name, error, "a poll failed");
+                } else {
+                    warn!(cluster = %name, error, "a cluster is down");
+                }
+                status.error = Some(error.into());
+            }
         }
-        let is_checked = self.shared.checks_health.load(Relaxed);
-        status.health.follow(if is_checked {
-            status.current_jobs()
-        } else {
-            &[]
-        });
+        self.store.record(&self.member, status);
+    }
 
-        // Before 2.3 there is no such route, and so there are no applications.
-        if status.is_history_server {
-            (status.applications, status.has_applications) = (Arc::default(), true);
-        } else if with_applications
-            && let Ok(list) =
-                fetch::poll::<ApplicationList>(fetcher, &cluster, "/applications/overview").await
+    async fn read_lists(
+        &self,
+        cluster: &Arc<Cluster>,
+        before: &Status,
+        status: &mut Status,
+    ) -> Result<(), String> {
+        let wants_applications = self.store.wants_applications();
+        self.read_jobs(cluster, status).await?;
+        if needs_overview(before, status)
+            && let Err(error) = self.read_overview(cluster, status).await
         {
-            let applications = list.map(|list| list.applications).unwrap_or_default();
-            status.size = self.pay_for(&status.jobs, &applications)?;
-            (status.applications, status.has_applications) = (applications.into(), true);
+            // It may be a History Server, whose jobs must not be taken for a JobManager's.
+            status.jobs = Arc::default();
+            return Err(error);
+        }
+        if self.store.checks_health.load(Relaxed) {
+            self.tracker.follow(status.current_jobs());
+        } else {
+            self.tracker.follow(&[]);
+        }
+        if status.is_history_server {
+            status.applications = Arc::default();
+            status.has_applications = true;
+        } else if wants_applications {
+            self.read_applications(cluster, status).await?;
         }
         Ok(())
     }
 
-    /// Reads a JobManager's slots and version, or finds that this is a History Server, which has no `/overview`.
-    async fn identify(&self, cluster: &Arc<Cluster>, status: &mut Status) -> Result<(), String> {
+    async fn read_jobs(&self, cluster: &Arc<Cluster>, status: &mut Status) -> Result<(), String> {
+        let list: Option<JobList> = fetch::poll(self.fetcher, cluster, "/jobs/overview").await?;
+        let list = list.ok_or_else(|| fetch::explain_status(StatusCode::NOT_FOUND))?;
+        *status = self.pay_for(Status {
+            has_unreadable_jobs: list.jobs.has_unreadable,
+            jobs: within_limit(list.jobs)?,
+            responded: Some(Instant::now()),
+            ..status.clone()
+        })?;
+        Ok(())
+    }
+
+    /// A cluster that cannot list its applications is still up.
+    async fn read_applications(
+        &self,
+        cluster: &Arc<Cluster>,
+        status: &mut Status,
+    ) -> Result<(), String> {
+        let path = "/applications/overview";
+        let entries = match fetch::poll::<ApplicationList>(self.fetcher, cluster, path).await {
+            Ok(Some(list)) => list.applications,
+            // Before 2.3 there is no such route, and so there are no applications.
+            Ok(None) => Entries::default(),
+            Err(error) => {
+                debug!(cluster = %self.member.name, error, "a poll of applications failed");
+                return Ok(());
+            }
+        };
+        *status = self.pay_for(Status {
+            has_applications: !entries.has_unreadable,
+            applications: within_limit(entries)?,
+            ..status.clone()
+        })?;
+        Ok(())
+    }
+
+    /// Reads a JobManager's slots and version, or finds that this is a History Server, which has
+    /// no `/overview`. It fails only if it cannot tell which of the two this is.
+    async fn read_overview(
+        &self,
+        cluster: &Arc<Cluster>,
+        status: &mut Status,
+    ) -> Result<(), String> {
+        status.overview_polled = status.polled;
         let overview = match fetch::poll::<Overview>(self.fetcher, cluster, "/overview").await {
             Ok(Some(overview)) if overview.flink_version.is_some() => {
-                (status.overview, status.is_history_server) = (overview, false);
+                status.overview = overview;
+                status.is_history_server = false;
                 return Ok(());
             }
             Err(_) if status.overview.flink_version.is_some() => return Ok(()),
             other => other,
         };
-        match (
-            fetch::poll::<UiConfig>(self.fetcher, cluster, "/config").await,
-            overview,
-        ) {
-            (Ok(config), overview) => {
-                let UiConfig {
-                    flink_version,
-                    features,
-                } = config.unwrap_or_default();
+        match fetch::poll::<UiConfig>(self.fetcher, cluster, "/config").await {
+            Ok(config) => {
+                let config = config.unwrap_or_default();
                 status.overview = Overview {
-                    flink_version,
+                    flink_version: config.flink_version,
                     ..overview.ok().flatten().unwrap_or_default()
                 };
-                status.is_history_server = features.web_history;
+                status.is_history_server = config.features.web_history;
             }
-            // Its jobs must not be taken for a JobManager's.
-            (Err(error), Ok(None)) => return Err(error),
-            (Err(_), _) => status.overview_asked = None,
+            Err(error) if matches!(overview, Ok(None)) => return Err(error),
+            Err(_) => status.overview_polled = None,
         }
         Ok(())
     }
 
-    /// Gives the size of the lists.
-    fn pay_for(
-        &mut self,
-        jobs: &[Job],
-        applications: &[Application],
-    ) -> Result<usize, &'static str> {
-        if jobs.len().max(applications.len()) > MOST_ENTRIES {
-            return Err(
-                "it has over 50,000 jobs, too many to list; lower Flink's jobstore.max-capacity",
-            );
-        }
-        let names: usize = jobs
-            .iter()
-            .map(|job| job.name.len().next_multiple_of(16))
-            .sum();
-        let size = size_of_val(jobs) + names + size_of_val(applications);
-        let index = Index::MEMORY_PER_ENTRY * (jobs.len() + applications.len());
-        match self
-            .memory
-            .resize(size + index + self.member.status().health.size())
-        {
-            Ok(()) => Ok(size),
-            Err(_) => {
-                Err("the gateway has no memory to spare for its job list; raise memory_limit")
-            }
-        }
+    fn pay_for(&self, mut status: Status) -> Result<Status, &'static str> {
+        status.size = status.cost();
+        let size = status.size + self.tracker.cost();
+        self.charge.lock().resize(size).map_err(|_| NO_MEMORY)?;
+        Ok(status)
     }
+}
+
+fn within_limit<T>(entries: Entries<T>) -> Result<Arc<[T]>, &'static str> {
+    if entries.is_too_long {
+        return Err(TOO_MANY_JOBS);
+    }
+    Ok(entries.read.into())
+}
+
+/// Slots and version change with the jobs, and seldom otherwise.
+fn needs_overview(before: &Status, now: &Status) -> bool {
+    let progress = |job: &Job| (job.jid, job.state, job.tasks.running);
+    let old_jobs = before.jobs.iter().map(progress);
+    let has_same_jobs = old_jobs.eq(now.jobs.iter().map(progress));
+    let is_recent = before
+        .overview_polled
+        .is_some_and(|polled| polled.elapsed() < OVERVIEW_KEPT_FOR);
+    !(before.is_up() && has_same_jobs && is_recent)
 }

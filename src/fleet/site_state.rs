@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -10,24 +12,25 @@ use crate::flink::ClusterName;
 
 pub struct SiteState {
     pub name: ClusterName,
-    /// Why the site is away, if it is.
-    pub(super) error: Mutex<Option<Arc<str>>>,
-    /// What its clusters then say.
-    pub(super) is_away: Arc<str>,
+    /// Why the site is down, if it is.
+    error: Mutex<Option<Arc<str>>>,
+    /// The error of each of its clusters meanwhile.
+    cluster_error: Arc<str>,
+    lists_nothing: AtomicBool,
     /// The clusters of which someone wants a fresh poll.
-    pub(super) asked: Mutex<BTreeSet<ClusterName>>,
-    pub(super) on_ask: Notify,
+    to_refresh: Mutex<BTreeSet<ClusterName>>,
+    on_refresh_request: Notify,
 }
 
 impl SiteState {
     pub(super) fn new(name: ClusterName) -> Arc<Self> {
-        let error = Some("it has not responded yet".into()).into();
         Arc::new(Self {
-            is_away: format!("its site {name} is away").into(),
+            error: Mutex::new(Some("it has not responded yet".into())),
+            cluster_error: format!("its site {name} is down").into(),
             name,
-            error,
-            asked: Mutex::default(),
-            on_ask: Notify::new(),
+            lists_nothing: AtomicBool::new(false),
+            to_refresh: Mutex::default(),
+            on_refresh_request: Notify::new(),
         })
     }
 
@@ -35,8 +38,46 @@ impl SiteState {
         self.error.lock().clone()
     }
 
+    pub fn is_down(&self) -> bool {
+        self.error.lock().is_some()
+    }
+
+    /// What may be wrong with a site that is up.
+    pub fn warning(&self) -> Option<&'static str> {
+        const EMPTY: &str = "it lists no clusters; if it has some, check that its grant for this \
+                             gateway's token matches their names";
+        (self.lists_nothing.load(Relaxed) && !self.is_down()).then_some(EMPTY)
+    }
+
     /// What the site calls one of its clusters.
     pub fn own_name<'a>(&self, cluster: &'a ClusterName) -> &'a str {
-        &cluster.as_str()[..cluster.as_str().len() - self.name.as_str().len() - 1]
+        let whole = cluster.as_str();
+        whole.rsplit_once('.').map_or(whole, |(own, _site)| own)
+    }
+
+    pub(super) fn set_error(&self, error: Option<&str>) {
+        *self.error.lock() = error.map(Arc::from);
+    }
+
+    /// Gives whether that is a change.
+    pub(super) fn set_lists_nothing(&self, lists_nothing: bool) -> bool {
+        self.lists_nothing.swap(lists_nothing, Relaxed) != lists_nothing
+    }
+
+    pub(super) fn cluster_error(&self) -> Option<Arc<str>> {
+        self.is_down().then(|| self.cluster_error.clone())
+    }
+
+    pub(super) fn request_refresh(&self, cluster: &ClusterName) {
+        self.to_refresh.lock().insert(cluster.clone());
+        self.on_refresh_request.notify_one();
+    }
+
+    /// Waits until some clusters are to be refreshed, and takes them.
+    pub(super) async fn refresh_requests(&self) -> BTreeSet<ClusterName> {
+        while self.to_refresh.lock().is_empty() {
+            self.on_refresh_request.notified().await;
+        }
+        std::mem::take(&mut *self.to_refresh.lock())
     }
 }

@@ -1,39 +1,58 @@
 //! What the polls have learned of one cluster.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::health::{Report, Summary, Tracker};
+use super::health::{Detail, Report, Summary, Tracker};
+use super::memory::cost;
 use crate::flink::Subject;
 use crate::flink::operator::Managed;
 use crate::flink::wire::{Application, Job, JobState, Overview};
+
+pub(super) const TOO_MANY_JOBS: &str =
+    "it has over 50,000 jobs, too many to list; lower Flink's jobstore.max-capacity";
 
 /// The outcome of the last poll, with the entries of the last one that worked.
 #[derive(Clone, Default)]
 pub struct Status {
     pub jobs: Arc<[Job]>,
+    /// Some entries could not be read, so the cluster may have more jobs than these.
+    pub has_unreadable_jobs: bool,
     pub overview: Overview,
     pub error: Option<Arc<str>>,
     pub is_history_server: bool,
     /// The operator has a resource for it, but there is no Service.
     pub(super) is_absent: bool,
-    pub(super) health: Arc<Tracker>,
-    /// In place of `health` for a site's cluster: one for each job.
-    pub(super) summaries: Arc<[Option<Summary>]>,
+    pub(super) health: HealthSource,
     /// What a site says of the operator's resources.
     pub(super) managed: Option<Arc<Managed>>,
     pub(super) applications: Arc<[Application]>,
-    /// The last poll listed the applications too.
+    /// The last poll listed all of the applications too.
     pub(super) has_applications: bool,
-    /// The memory that the two lists take.
+    /// The memory that it is charged for.
     pub(super) size: usize,
-    pub(super) overview_asked: Option<Instant>,
-    pub(super) began: Option<Instant>,
+    /// When the last poll began, and how long it took.
+    pub(super) polled: Option<Instant>,
     pub(super) took: Duration,
+    /// When the last poll that asked for `overview` began.
+    pub(super) overview_polled: Option<Instant>,
+    /// When `jobs` arrived.
     pub(super) responded: Option<Instant>,
+}
+
+/// Who judges the cluster's jobs.
+#[derive(Clone, Default)]
+pub(super) enum HealthSource {
+    #[default]
+    Nobody,
+    /// This gateway.
+    Tracked(Arc<Tracker>),
+    /// A site, which has sent one summary for each of `jobs`.
+    Reported(Arc<[Option<Summary>]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -48,14 +67,14 @@ pub enum Reachability {
 /// A job as the fleet shows it.
 pub struct Listed<'a> {
     pub job: &'a Job,
-    /// Never `Running` while its cluster does not respond.
+    /// Never `Running` while its cluster is down.
     pub state: JobState,
-    pub health: Report,
+    pub health: Report<'a>,
 }
 
 impl Status {
     pub fn reachability(&self) -> Reachability {
-        match (&self.error, self.began) {
+        match (&self.error, self.polled) {
             _ if self.is_absent => Reachability::Absent,
             (Some(_), _) => Reachability::Down,
             (None, Some(_)) => Reachability::Up,
@@ -76,26 +95,39 @@ impl Status {
         }
     }
 
-    pub fn listed<'a>(&self, job: &'a Job) -> Listed<'a> {
-        let silence = (!self.is_up()).then(|| self.age().unwrap_or(Duration::MAX));
-        let told = || {
-            Some(
-                self.summaries
-                    .get(self.jobs.element_offset(job)?)?
-                    .as_ref()?
-                    .to_facts(job),
-            )
-        };
-        let facts = || told().or_else(|| self.health.facts(job));
+    /// `job` must be one of this status's own `jobs`.
+    pub fn listed<'a>(&'a self, job: &'a Job) -> Listed<'a> {
+        self.listed_with(job, Detail::Brief)
+    }
+
+    /// The same, with the job's stack trace and history.
+    pub fn listed_in_full<'a>(&'a self, job: &'a Job) -> Listed<'a> {
+        self.listed_with(job, Detail::Full)
+    }
+
+    fn listed_with<'a>(&'a self, job: &'a Job, detail: Detail) -> Listed<'a> {
         let health = if self.is_history_server {
             Report::ARCHIVED
         } else {
-            Report::of(job, facts(), silence)
+            let silence = (!self.is_up()).then(|| self.age().unwrap_or(Duration::MAX));
+            Report::of(job, self.summary(job, detail), silence)
         };
         Listed {
             job,
             state: self.state_of(job),
             health,
+        }
+    }
+
+    /// A site's job has the detail with which it was last sent.
+    pub(super) fn summary(&self, job: &Job, detail: Detail) -> Option<Cow<'_, Summary>> {
+        match &self.health {
+            HealthSource::Nobody => None,
+            HealthSource::Tracked(tracker) => tracker.summary(job, detail).map(Cow::Owned),
+            HealthSource::Reported(summaries) => {
+                let index = self.jobs.element_offset(job)?;
+                summaries.get(index)?.as_ref().map(Cow::Borrowed)
+            }
         }
     }
 
@@ -115,14 +147,17 @@ impl Status {
     /// The states that have jobs, trouble first.
     pub fn job_counts(&self) -> impl Iterator<Item = (JobState, usize)> + use<> {
         let mut counts = [0; JobState::ALL.len()];
-        self.current_jobs()
-            .iter()
-            .for_each(|job| counts[self.state_of(job) as usize] += 1);
-        JobState::ALL
-            .iter()
-            .copied()
-            .zip(counts)
-            .filter(|(_, count)| *count > 0)
+        for job in self.current_jobs() {
+            counts[self.state_of(job) as usize] += 1;
+        }
+        let states = JobState::ALL.iter().copied();
+        states.zip(counts).filter(|(_, count)| *count > 0)
+    }
+
+    /// What it costs to keep the jobs and applications.
+    pub(super) fn cost(&self) -> usize {
+        let jobs = self.jobs.iter().map(cost);
+        jobs.chain(self.applications.iter().map(cost)).sum()
     }
 
     pub(super) fn may_run_jobs(&self) -> bool {
@@ -131,12 +166,14 @@ impl Status {
 
     /// Whether a poll since then would have shown this job or application.
     pub(super) fn has_listed(&self, subject: Subject, since: Instant) -> bool {
-        self.began_since(since)
-            && self.is_up()
-            && (self.has_applications || matches!(subject, Subject::Job(_)))
+        let is_whole = match subject {
+            Subject::Job(_) => !self.has_unreadable_jobs,
+            Subject::Application(_) => self.has_applications,
+        };
+        self.is_polled_since(since) && self.is_up() && is_whole
     }
 
-    pub(super) fn began_since(&self, since: Instant) -> bool {
-        self.began >= Some(since)
+    pub(super) fn is_polled_since(&self, since: Instant) -> bool {
+        self.polled >= Some(since)
     }
 }

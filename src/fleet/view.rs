@@ -1,23 +1,20 @@
 //! The clusters that one request may see, refreshed where they may be out of date.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
-use super::member::{Member, Urgency};
+use super::freshness::Purpose;
+use super::member::{Member, PendingPoll};
+use super::pace::Urgency;
 use super::roster::Fleet;
-use super::shared::{CATCH_UP, REFRESH_GAP, REFRESH_TIMEOUT, SETTLING};
-use super::site::ExportQuery;
 use super::site_state::SiteState;
-use super::status::{Reachability, Status};
+use super::status::Status;
 use crate::flink::ClusterName;
 use crate::flink::operator::Managed;
 use crate::service::budget::{Charge, Payer, Resource};
 
-/// Lists do not wait for a cluster whose polls take this long.
-const SLOW: Duration = Duration::from_secs(2);
 /// An `Entry`, and what a reader notes of a cluster as it goes.
 const MEMORY_PER_CLUSTER: usize = 160;
 
@@ -25,9 +22,10 @@ const MEMORY_PER_CLUSTER: usize = 160;
 pub struct View {
     /// In order of name.
     pub entries: Vec<Entry>,
-    /// Discovery cannot list some namespace, or a site has not listed all of its clusters.
+    /// Clusters or jobs may be missing: discovery cannot list some namespace, a site has not listed
+    /// all of its clusters, or a list has entries that could not be read.
     pub is_incomplete: bool,
-    /// Those with a cluster among the entries, and those that have never listed any.
+    /// Those with a cluster among the entries, and those that list none at all.
     pub sites: Vec<Arc<SiteState>>,
     charge: Charge,
     largest_list: usize,
@@ -36,9 +34,9 @@ pub struct View {
 pub struct Entry {
     pub name: ClusterName,
     pub managed: Option<Arc<Managed>>,
+    /// `None` if there is only the operator's resource.
     member: Option<Arc<Member>>,
-    /// A poll that began before this is out of date.
-    needed: Option<Instant>,
+    outdated_before: Option<Instant>,
 }
 
 impl Entry {
@@ -50,11 +48,7 @@ impl Entry {
             });
         };
         let mut status = member.status();
-        if status.is_up()
-            && self
-                .needed
-                .is_some_and(|needed| !status.began_since(needed))
-        {
+        if status.is_up() && status.polled < self.outdated_before {
             Arc::make_mut(&mut status).error =
                 Some("it is slow to respond; check the JobManager".into());
         }
@@ -79,112 +73,63 @@ impl Fleet {
         wanted: impl Fn(&str) -> bool,
         payer: &Arc<Payer>,
     ) -> Result<View, Resource> {
-        let members = self.members_where(&wanted).await;
-        let mut sites: Vec<_> = self.sites.read().values().cloned().collect();
-        sites.retain(|site| site.concerns(&members));
-        let sites = sites.iter().map(|site| site.state.clone()).collect();
-        Ok(View {
-            sites,
-            is_incomplete: self.is_incomplete(),
-            ..self.view_of(members, wanted, None, payer).await?
-        })
-    }
-
-    /// This gateway's own clusters, for a hub.
-    pub async fn view_for_export(
-        &self,
-        query: &ExportQuery,
-        visible: impl Fn(&str) -> bool,
-        payer: &Arc<Payer>,
-    ) -> Result<View, Resource> {
-        let (now, subject) = (Instant::now(), query.subject());
-        if query.applications || query.application.is_some() {
-            *self.shared.applications_asked.lock() = Some(now);
-        }
-        let is_for_all = query.clusters.is_none() || subject.is_some();
-        let wanted = |name: &str| (is_for_all || query.names(name)) && visible(name);
-        let mut members = self.members_where(&wanted).await;
-        members.retain(|member| member.site.is_none());
-        let refresh = query.refresh.map(|urgency| (now, urgency));
+        let members = self.store.members_where(&wanted).await;
+        let sites = self.sites_of(&members);
+        let now = Instant::now();
+        let refresh = |member: &Arc<Member>| member.refresh(Purpose::Overview, Urgency::Soon, now);
         let mut view = self.view_of(members, wanted, refresh, payer).await?;
-        if let Some(subject) = subject.filter(|_| query.clusters.is_some()) {
-            let holders = self.holders(subject, |_| true);
-            view.entries.retain(|entry| {
-                let (status, has_it) = (
-                    entry.status(),
-                    holders.iter().any(|(holder, _)| *holder == entry.name),
-                );
-                has_it
-                    || status.may_run_jobs() && !status.has_listed(subject, now)
-                    || query.names(entry.name.as_str())
-            });
-        }
+        view.sites = sites.iter().map(|site| site.state.clone()).collect();
+        let mut members = view.entries.iter().flat_map(|entry| &entry.member);
+        view.is_incomplete =
+            self.is_incomplete() || members.any(|member| member.last_poll().has_unreadable_jobs);
         Ok(view)
     }
 
-    /// `refresh` asks every member for a poll that begins after that time.
-    async fn view_of(
+    /// These members, and the `wanted` clusters of which there is only the operator's resource.
+    pub(super) async fn view_of(
         &self,
         members: Vec<Arc<Member>>,
         wanted: impl Fn(&str) -> bool,
-        refresh: Option<(Instant, Urgency)>,
+        refresh: impl Fn(&Arc<Member>) -> Option<PendingPoll>,
         payer: &Arc<Payer>,
     ) -> Result<View, Resource> {
-        let (now, is_polling, managed) = (
-            Instant::now(),
-            self.is_polling(),
-            self.shared.managed.load_full(),
-        );
-        let charge = payer.charge(
-            Resource::Memory,
-            MEMORY_PER_CLUSTER * (members.len() + managed.len()),
-        )?;
-        let (mut entries, mut waits) = (Vec::with_capacity(members.len()), Vec::new());
+        let managed = self.store.managed.load_full();
+        let size = MEMORY_PER_CLUSTER * (members.len() + managed.len());
+        let charge = payer.charge(Resource::Memory, size)?;
+
+        let mut entries = Vec::with_capacity(members.len());
+        let mut polls = Vec::new();
         for member in members {
-            let urgency = refresh.map_or(Urgency::Soon, |(_, urgency)| urgency);
-            let refresh = match refresh {
-                Some((since, _)) => Some(Refresh::unless_down(&member, since)),
-                None => Refresh::of(&member, is_polling || member.site.is_some(), now),
-            };
-            if let Some(Refresh {
-                wanted, patience, ..
-            }) = refresh
-            {
-                member.ask(wanted, urgency);
-                waits.push((member.clone(), wanted, now + patience));
-            }
-            let (name, needed) = (member.name.clone(), refresh.map(|refresh| refresh.needed));
-            let managed = if member.site.is_some() {
-                member.last_poll().managed.clone()
-            } else {
-                managed.get(&name).cloned()
-            };
+            let poll = refresh(&member);
             entries.push(Entry {
-                managed,
-                name,
+                name: member.name.clone(),
+                managed: match member.site {
+                    Some(_) => member.last_poll().managed.clone(),
+                    None => managed.get(&member.name).cloned(),
+                },
                 member: Some(member),
-                needed,
+                outdated_before: poll.as_ref().map(|poll| poll.outdated_before),
             });
+            polls.extend(poll);
         }
-        let served = entries.len();
-        for (name, managed) in managed.iter() {
+
+        let member_count = entries.len();
+        for (name, resources) in managed.iter() {
             consume_budget().await;
-            if entries[..served]
-                .binary_search_by(|entry| entry.name.cmp(name))
-                .is_err()
-                && wanted(name.as_str())
-            {
+            let position = entries[..member_count].binary_search_by(|entry| entry.name.cmp(name));
+            if position.is_err() && wanted(name.as_str()) {
                 entries.push(Entry {
                     name: name.clone(),
-                    managed: Some(managed.clone()),
+                    managed: Some(resources.clone()),
                     member: None,
-                    needed: None,
+                    outdated_before: None,
                 });
             }
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
-        for (member, since, deadline) in waits {
-            member.wait_for_poll(since, deadline).await;
+
+        for poll in polls {
+            poll.wait().await;
         }
         Ok(View {
             entries,
@@ -193,59 +138,5 @@ impl Fleet {
             charge,
             largest_list: 0,
         })
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Refresh {
-    /// Of the times at which a poll may have begun, the earliest that is good, and the earliest that will do.
-    wanted: Instant,
-    needed: Instant,
-    patience: Duration,
-}
-
-impl Refresh {
-    fn unless_down(member: &Member, since: Instant) -> Self {
-        let is_down = member.status().reachability() == Reachability::Down;
-        Self {
-            wanted: since,
-            needed: since,
-            patience: if is_down {
-                Duration::ZERO
-            } else {
-                REFRESH_TIMEOUT
-            },
-        }
-    }
-    fn of(member: &Member, is_polling: bool, now: Instant) -> Option<Self> {
-        let (status, recently) = (member.status(), now.checked_sub(REFRESH_GAP).unwrap_or(now));
-        let required = |since| {
-            Some(Self {
-                wanted: since,
-                needed: since,
-                patience: REFRESH_TIMEOUT,
-            })
-        };
-        // Until a poll has seen a change, it is never too old to matter.
-        match member
-            .touched()
-            .filter(|touched| now < *touched + SETTLING || !status.began_since(*touched))
-        {
-            touched if !is_polling => required(touched.unwrap_or(recently).max(recently)),
-            None if status.reachability() == Reachability::Unknown => required(member.joined),
-            None => None,
-            Some(touched) => {
-                let patience = match (status.began_since(touched), member.latency()) {
-                    (false, latency) if latency < SLOW => REFRESH_TIMEOUT,
-                    (true, latency) if latency < CATCH_UP && status.is_up() => CATCH_UP,
-                    _ => Duration::ZERO,
-                };
-                Some(Self {
-                    wanted: touched.max(recently),
-                    needed: touched,
-                    patience,
-                })
-            }
-        }
     }
 }

@@ -1,14 +1,14 @@
 //! Reads a path as Flink's router does, so that both see the same operation.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use http::Method;
 use matchit::Router;
 use percent_encoding::percent_decode_str;
 
+use super::ids::JobId;
+use super::operation::Operation;
 use super::routes::ROUTES;
-use super::{JobId, Operation};
 
 /// What a call does, and to what.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,6 +125,17 @@ pub fn is_a_first_segment(segment: &str) -> bool {
             .any(|(_, path, _)| path.split('/').nth(1) == Some(segment))
 }
 
+/// Whether the path has something other than an id where Flink's routes have one.
+pub fn lacks_an_id(path: &str) -> bool {
+    let segments = path.split('/').filter(|segment| !segment.is_empty());
+    let mut segments = segments.skip_while(|segment| *segment == "v1");
+    match (segments.next(), segments.next()) {
+        (Some("jobs"), Some("metrics")) | (Some("applications"), Some("overview")) => false,
+        (Some("jobs" | "applications"), Some(id)) => JobId::parse(id).is_none(),
+        _ => false,
+    }
+}
+
 fn is_ui_file(path: &str) -> bool {
     let at_top = path.rfind('/') == Some(0);
     let extension = path.rsplit_once('.').map(|(_, extension)| extension);
@@ -133,12 +144,9 @@ fn is_ui_file(path: &str) -> bool {
         || at_top && matches!(extension, Some("html" | "js" | "css" | "txt" | "ico"))
 }
 
-/// Flink decodes the path, cuts it at `?`, trims slashes, splits it, and decodes each segment again.
-/// Gives `None` for a spelling that a server on the way could read differently.
-fn as_flink_reads(path: &str) -> Option<Cow<'_, str>> {
-    if is_plain(path) {
-        return Some(path.into());
-    }
+/// Flink decodes the path, cuts it at `?`, trims slashes, splits it, and decodes each segment
+/// again. Gives `None` for a spelling that a server on the way could read differently.
+fn as_flink_reads(path: &str) -> Option<String> {
     let once = percent_decode_str(path).decode_utf8().ok()?;
     let once = once.split('?').next()?.trim_matches('/');
     let mut read = String::with_capacity(once.len() + 1);
@@ -152,24 +160,10 @@ fn as_flink_reads(path: &str) -> Option<Cow<'_, str>> {
         read.push('/');
         read.push_str(&segment);
     }
-    Some(read.into())
+    Some(read)
 }
 
-/// The common case: nothing to decode, trim or doubt.
-fn is_plain(path: &str) -> bool {
-    let plain_byte = |b: u8| b.is_ascii_alphanumeric() | (b.wrapping_sub(b'-') < 3) | (b == b'_');
-    // No early exit, so that the compiler can vectorise the loop.
-    let odd_bytes = path
-        .bytes()
-        .fold(0, |odd, b| odd | u8::from(!plain_byte(b)));
-    odd_bytes == 0
-        && path.starts_with('/')
-        && !path.ends_with('/')
-        && !path.contains("//")
-        && !path.contains("/.")
-}
-
-/// Whether a server that resolves `..`, after any amount of decoding, would climb out of a prefix.
+/// Whether a server that resolves `..`, after any amount of decoding, would leave a prefix.
 pub fn has_dot_segment(path: &str) -> bool {
     // Each round shortens a real chain of proxies; deeper nesting is refused outright.
     const DECODINGS: usize = 4;

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{JobId, Operation};
+use super::ids::JobId;
+use super::operation::Operation;
 
 pub struct Created {
     /// Or the application, which then starts its jobs.

@@ -65,18 +65,11 @@ impl JobId {
     pub const DIGITS: usize = 32;
 
     pub fn parse(text: &str) -> Option<Self> {
-        // Without branches, which the random digits of an id would defeat on every request.
-        let digits: &[u8; Self::DIGITS] = text.as_bytes().try_into().ok()?;
-        let are_hex = digits
-            .iter()
-            .fold(true, |are_hex, digit| are_hex & digit.is_ascii_hexdigit());
-        let half = |digits: &[u8]| {
-            digits.iter().fold(0, |n, digit| {
-                n << 4 | u64::from((digit & 0xf) + 9 * (digit >> 6))
-            })
-        };
-        are_hex
-            .then(|| Self(u128::from(half(&digits[..16])) << 64 | u128::from(half(&digits[16..]))))
+        // `from_str_radix` alone would take a sign too.
+        if text.len() != Self::DIGITS || text.starts_with('+') {
+            return None;
+        }
+        u128::from_str_radix(text, 16).ok().map(Self)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The JSON of a job's checkpoints, exceptions and metrics: only what its health needs, and of bounded size.
+//! The JSON of a job's checkpoints, exceptions and metrics: only what its health needs, and of
+//! bounded size.
 
 use serde::{Deserialize, Deserializer, Serialize};
 

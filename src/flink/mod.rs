@@ -9,7 +9,9 @@ pub mod operator;
 mod routes;
 pub mod wire;
 
-pub use classify::{Classification, Subject, classify, has_dot_segment, is_a_first_segment};
+pub use classify::{
+    Classification, Subject, classify, has_dot_segment, is_a_first_segment, lacks_an_id,
+};
 pub use created::Created;
 pub use ids::{ClusterName, JobId};
 pub use operation::{Class, Operation};

@@ -1,11 +1,12 @@
-//! What the Flink Kubernetes Operator says of a cluster or a job. A spec holds passwords, so none is kept.
+//! What the Flink Kubernetes Operator says of a cluster or a job. A spec holds passwords, so none
+//! is kept.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, JobId};
+use super::ids::{ClusterName, JobId};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::VariantArray,

@@ -1,6 +1,6 @@
 //! Every REST route of Flink 1.20 and 2.3, and the operation that it is.
 
-use super::Operation::{self, *};
+use super::operation::Operation::{self, *};
 
 /// Method, path without `/v1`, and operation. What is not here is `Unknown`.
 #[rustfmt::skip]

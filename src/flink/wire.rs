@@ -2,16 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::de::{DeserializeOwned, Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::JobId;
+use super::ids::JobId;
 
-/// A value of another type than expected reads as the default, so that it takes nothing else with it.
+/// A value of an unexpected type reads as the default, so that it takes nothing else with it.
 pub fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     from: D,
 ) -> Result<T, D::Error> {
@@ -38,35 +37,63 @@ pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
 
 pub const MOST_ENTRIES: usize = 50_000;
 
-/// The entries of a list that can be read. One more than `MOST_ENTRIES` shows that it was too long.
-fn entries<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Vec<T>, D::Error> {
-    struct Entries<T>(PhantomData<T>);
+/// A list in which one odd entry hides no other.
+pub struct Entries<T> {
+    /// At most `MOST_ENTRIES`.
+    pub read: Vec<T>,
+    pub has_unreadable: bool,
+    pub is_too_long: bool,
+}
 
-    impl<'de, T: DeserializeOwned> Visitor<'de> for Entries<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
-            let (mut read, mut is_empty) = (Vec::new(), true);
-            while let Some(entry) = list.next_element::<&RawValue>()? {
-                is_empty = false;
-                if read.len() <= MOST_ENTRIES {
-                    read.extend(serde_json::from_str(entry.get()).ok());
-                }
-            }
-            // Some other program's list must not pass for a cluster with no jobs.
-            if read.is_empty() && !is_empty {
-                Err(A::Error::custom("no entry has an id"))
-            } else {
-                Ok(read)
-            }
+impl<T> Default for Entries<T> {
+    fn default() -> Self {
+        Self {
+            read: Vec::new(),
+            has_unreadable: false,
+            is_too_long: false,
         }
     }
+}
 
-    from.deserialize_seq(Entries(PhantomData))
+impl<T> IntoIterator for Entries<T> {
+    type Item = T;
+    type IntoIter = std::vec::IntoIter<T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.read.into_iter()
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de, T: DeserializeOwned> Visitor<'de> for Entries<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(entry) = list.next_element::<&RawValue>()? {
+            if self.read.len() == MOST_ENTRIES {
+                self.is_too_long = true;
+                continue;
+            }
+            match serde_json::from_str(entry.get()) {
+                Ok(entry) => self.read.push(entry),
+                Err(_) => self.has_unreadable = true,
+            }
+        }
+        // Some other program's list must not pass for a cluster with no jobs.
+        if self.read.is_empty() && self.has_unreadable {
+            return Err(A::Error::custom("no entry has an id"));
+        }
+        Ok(self)
+    }
 }
 
 /// In order of trouble.
@@ -122,11 +149,10 @@ impl JobState {
 /// `GET /jobs/overview`
 #[derive(Deserialize)]
 pub struct JobList {
-    #[serde(deserialize_with = "entries")]
-    pub jobs: Vec<Job>,
+    pub jobs: Entries<Job>,
 }
 
-/// Typed, not passed through, so that one cluster's odd entry cannot break the fleet's list for a CLI.
+/// Typed, not passed through, so that one cluster's odd entry cannot break the fleet's list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Job {
@@ -197,8 +223,7 @@ pub struct Tasks {
 /// `GET /applications/overview`, from Flink 2.3
 #[derive(Deserialize)]
 pub struct ApplicationList {
-    #[serde(deserialize_with = "entries")]
-    pub applications: Vec<Application>,
+    pub applications: Entries<Application>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,17 +1,21 @@
-//! Finds the status of a stop, savepoint or checkpoint by its job's id alone, by asking the clusters that have the id.
+//! Finds the status of a stop, savepoint or checkpoint by its job's id alone, by asking the
+//! clusters that have the id.
 //!
-//! A stopped job is live nowhere, and another gateway may have sent the stop. The answer that is found is the one that
-//! the client gets, since an application's JobManager exits once it has given it.
+//! A stopped job is live nowhere, and another gateway may have sent the stop. The response that is
+//! found is the one that the client gets, since an application's JobManager exits once it has
+//! given it.
 
 use std::sync::Arc;
 
 use http::StatusCode;
+use tracing::debug;
 
-use super::locate::not_found;
+use super::not_located::lookup_failed;
 use super::stages::Charged;
 use super::state::Gateway;
 use super::target::{Route, Target};
-use crate::fleet::{Care, Miss};
+use crate::clusters::registry::Cluster;
+use crate::fleet::LookupError;
 use crate::flink::{ClusterName, Operation, Subject};
 use crate::service::body::{Body, Request, Response, head_of};
 use crate::service::layer::{Middleware, Next};
@@ -37,20 +41,28 @@ impl Middleware for FindTrigger {
         let route = &charged.caller.route;
         match (&route.target, route.classification.operation) {
             (&Target::ById(subject), Operation::TriggerStatus) => {
-                Box::pin(find(self.0, subject, request, charged, next)).await
+                let search = TriggerSearch {
+                    gateway: self.0,
+                    subject,
+                    request,
+                    charged,
+                    attempts: Vec::new(),
+                };
+                Box::pin(search.run(next)).await
             }
             _ => next.run(request, charged).await,
         }
     }
 }
 
-struct Try {
+/// What one cluster said.
+struct Attempt {
     cluster: ClusterName,
     call: Option<Arc<Call>>,
     outcome: Result<Response, Rejection>,
 }
 
-impl Try {
+impl Attempt {
     fn status(&self) -> Option<StatusCode> {
         self.outcome.as_ref().ok().map(|response| response.status())
     }
@@ -58,70 +70,97 @@ impl Try {
     fn knows_it(&self) -> bool {
         self.status() == Some(StatusCode::OK)
     }
+
+    fn denies_it(&self) -> bool {
+        self.status() == Some(StatusCode::NOT_FOUND)
+    }
 }
 
-async fn find(
-    gateway: &Gateway,
+struct TriggerSearch<'a> {
+    gateway: &'a Gateway,
     subject: Subject,
-    request: &mut Request,
-    charged: &Charged,
-    next: &impl Next<Charged>,
-) -> Result<Response, Rejection> {
-    let fleet = &gateway.fleet;
-    let record = &charged.caller.arrival.record;
-    let visible = |name: &str| charged.caller.identity.sees(name);
-    let mut tries = Vec::<Try>::new();
-    let mut miss = None;
-    for is_last_round in [false, true] {
-        let mut holders = fleet.holders(subject, visible);
-        holders.sort_by_key(|(_, is_up)| !is_up);
-        for (name, is_up) in holders {
-            let is_needed = tries
-                .iter()
-                .all(|done| done.cluster != name && (is_up || !done.knows_it()));
-            let cluster = gateway.snapshot.load().registry.get(name.as_str()).cloned();
-            if let Some(cluster) = cluster.filter(|_| is_needed && tries.len() < MOST_ASKED) {
-                let mut copy = head_of(request);
-                *copy.body_mut() =
-                    Body::full(request.body().as_full().cloned().unwrap_or_default());
-                let mut by_name = charged.clone();
-                by_name.caller.route = Arc::new(Route {
-                    target: Target::Cluster(cluster),
-                    ..Route::clone(&charged.caller.route)
-                });
-                let outcome = next.run(&mut copy, &by_name).await;
-                tries.push(Try {
-                    cluster: name,
-                    call: record.lock().call.take(),
-                    outcome,
-                });
+    request: &'a Request,
+    charged: &'a Charged,
+    attempts: Vec<Attempt>,
+}
+
+impl TriggerSearch<'_> {
+    async fn run(mut self, next: &impl Next<Charged>) -> Result<Response, Rejection> {
+        self.ask_holders(next).await;
+        if !self.is_found() {
+            let Charged { caller, payer } = self.charged;
+            let visible = |name: &str| caller.identity.sees(name);
+            let fleet = &self.gateway.fleet;
+            let searched = fleet.search_for_holders(self.subject, visible, payer).await;
+            self.ask_holders(next).await;
+            // One cluster's 404 proves nothing while another may have the job.
+            if let Err(error) = searched
+                && self.attempts.iter().all(Attempt::denies_it)
+            {
+                debug!(id = %self.subject.id(), ?error, "no cluster knows the trigger");
+                return Err(lookup_failed(self.subject, &error));
             }
         }
-        if is_last_round || tries.iter().any(Try::knows_it) {
-            break;
+        self.best_response()
+    }
+
+    fn is_found(&self) -> bool {
+        self.attempts.iter().any(Attempt::knows_it)
+    }
+
+    /// Asks each at most once. Those that are down may hang, so they are the last resort.
+    async fn ask_holders(&mut self, next: &impl Next<Charged>) {
+        let visible = |name: &str| self.charged.caller.identity.sees(name);
+        let mut holders = self.gateway.fleet.holders(self.subject, visible);
+        holders.sort_by_key(|holder| !holder.is_up);
+        for holder in holders {
+            if self.attempts.len() == MOST_ASKED || !holder.is_up && self.is_found() {
+                break;
+            }
+            let is_asked = self.attempts.iter().any(|it| it.cluster == holder.cluster);
+            let registry = self.gateway.snapshot.load().registry.clone();
+            if !is_asked && let Some(cluster) = registry.get(holder.cluster.as_str()) {
+                self.ask(cluster, next).await;
+            }
         }
-        miss = fleet
-            .search(subject, Care::None, visible, &charged.payer)
-            .await
-            .err();
     }
-    let knowing: Vec<_> = tries
-        .iter()
-        .filter(|one| one.knows_it())
-        .map(|one| one.cluster.clone())
-        .collect();
-    if knowing.len() > 1 {
-        return Err(not_found(subject, &Miss::Ambiguous(knowing)));
+
+    /// Sends a copy of the request, as if it had named the cluster.
+    async fn ask(&mut self, cluster: &Arc<Cluster>, next: &impl Next<Charged>) {
+        let mut copy = head_of(self.request);
+        let body = self.request.body().as_full().cloned();
+        *copy.body_mut() = Body::full(body.unwrap_or_default());
+        let mut by_name = self.charged.clone();
+        by_name.caller.route = Arc::new(Route {
+            target: Target::Cluster(cluster.clone()),
+            ..Route::clone(&self.charged.caller.route)
+        });
+        let outcome = next.run(&mut copy, &by_name).await;
+        let attempt = Attempt {
+            cluster: cluster.spec.name.clone(),
+            call: self.charged.caller.arrival.record.lock().call.take(),
+            outcome,
+        };
+        let id = self.subject.id();
+        debug!(%id, cluster = %attempt.cluster, status = ?attempt.status(), "asked for a trigger");
+        self.attempts.push(attempt);
     }
-    // A cluster that failed may be the one that has it.
-    let best = tries
-        .into_iter()
-        .min_by_key(|one| (!one.knows_it(), one.status() == Some(StatusCode::NOT_FOUND)));
-    let Some(best) = best else {
-        return Err(not_found(subject, &miss.unwrap_or(Miss::Undiscovered)));
-    };
-    let mut record = record.lock();
-    record.located = best.call.as_ref().map(|call| call.cluster.clone());
-    record.call = best.call;
-    best.outcome
+
+    fn best_response(self) -> Result<Response, Rejection> {
+        let knowing = self.attempts.iter().filter(|attempt| attempt.knows_it());
+        let knowing: Vec<_> = knowing.map(|attempt| attempt.cluster.clone()).collect();
+        if knowing.len() > 1 {
+            let error = LookupError::Ambiguous(knowing);
+            return Err(lookup_failed(self.subject, &error));
+        }
+        // A failure beats a 404, since the cluster that failed may be the one that has it.
+        let rank = |attempt: &Attempt| (!attempt.knows_it(), attempt.denies_it());
+        let Some(best) = self.attempts.into_iter().min_by_key(rank) else {
+            return Err(lookup_failed(self.subject, &LookupError::Undiscovered));
+        };
+        let mut record = self.charged.caller.arrival.record.lock();
+        record.located = best.call.as_ref().map(|call| call.cluster.clone());
+        record.call = best.call;
+        best.outcome
+    }
 }

@@ -13,7 +13,8 @@ use crate::service::rejection::{Reason, Rejection};
 const READ_ONLY: Rejection = Rejection::fixed(
     403,
     Reason::HistoryServer,
-    "this cluster is a History Server, which only serves reads with GET; send the request to a JobManager",
+    "this cluster is a History Server, which only serves reads with GET; send the request to \
+     a JobManager",
 );
 
 #[derive(Clone)]

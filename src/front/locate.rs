@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use super::not_located::{STILL_DISCOVERING, lookup_failed, no_cluster_named, unknown_cluster};
 use super::savepoint::leaves_the_job_running;
 use super::stages::{Charged, Located};
 use super::state::Gateway;
 use super::target::Target;
 use crate::clusters::registry::Cluster;
-use crate::fleet::{Care, Miss};
-use crate::flink::{ClusterName, Operation, Subject};
+use crate::fleet::Consistency;
+use crate::flink::{Operation, Subject};
 use crate::service::body::{Request, Response};
 use crate::service::layer::{Middleware, Next};
-use crate::service::rejection::{Reason, Rejection};
+use crate::service::rejection::Rejection;
 use crate::upstream::{Call, Caller};
 
 #[derive(Clone)]
@@ -31,8 +32,8 @@ impl Middleware for Locate {
         let cluster = match &charged.caller.route.target {
             Target::Cluster(cluster) => cluster.clone(),
             Target::ById(subject) => Box::pin(find(self.0, request, charged, *subject)).await?,
-            Target::UnknownCluster(name) => return Err(unknown_cluster(name)),
-            _ => return Err(NO_CLUSTER_NAMED),
+            Target::UnknownCluster(name) => return Err(unknown_cluster(&self.0.fleet, name)),
+            _ => return Err(no_cluster_named(request.uri().path())),
         };
         let located = Located {
             caller: charged.caller.clone(),
@@ -74,87 +75,29 @@ async fn find(
     if !gateway.snapshot.load().registry.complete {
         return Err(STILL_DISCOVERING);
     }
-    let operation = caller.route.classification.operation;
-    let care = match operation {
-        _ if operation.is_harmless() => Care::None,
-        Operation::Checkpoint | Operation::Heartbeat => Care::Holders,
-        Operation::Savepoint if leaves_the_job_running(request, payer).await? => Care::Holders,
-        _ => Care::Fleet,
+    let consistency = match caller.route.classification.operation {
+        operation if operation.is_harmless() => Consistency::Cached,
+        Operation::Checkpoint | Operation::Heartbeat => Consistency::Holders,
+        Operation::Savepoint if leaves_the_job_running(request, payer).await? => {
+            Consistency::Holders
+        }
+        _ => Consistency::Fleet,
     };
     let identity = &caller.identity;
-    let found = gateway
-        .fleet
-        .locate(subject, care, |name| identity.sees(name), payer);
-    let name = found.await.map_err(|miss| not_found(subject, &miss))?;
+    let fleet = &gateway.fleet;
+    let visible = |name: &str| identity.sees(name);
+    let found = fleet.locate(subject, consistency, visible, payer).await;
+    let name = found.map_err(|error| lookup_failed(subject, &error))?;
+
     let snapshot = gateway.snapshot.load();
-    let cluster = snapshot
-        .registry
-        .get(name.as_str())
-        .ok_or_else(|| unknown_cluster(name.as_str()))?;
+    let Some(cluster) = snapshot.registry.get(name.as_str()) else {
+        return Err(unknown_cluster(fleet, name.as_str()));
+    };
     caller.arrival.record.lock().located = Some(cluster.clone());
+    // `authorize` could not check the role on this cluster, since it was not known yet.
     let needed = caller.route.needed_role();
     if identity.role_on(name.as_str()) < Some(needed) {
         return Err(snapshot.auth.refusal(identity, needed, Some(name.as_str())));
     }
     Ok(cluster.clone())
-}
-
-const NO_CLUSTER_NAMED: Rejection = Rejection::fixed(
-    400,
-    Reason::NoClusterNamed,
-    "only a cluster can serve this; put /clusters/NAME before the path, as in \
-     `flink run -m http://GATEWAY/clusters/NAME`. /clusters lists the names",
-);
-
-pub(super) const STILL_DISCOVERING: Rejection = Rejection::fixed(
-    503,
-    Reason::FleetIncomplete,
-    "Kubernetes or a site has not listed all of the clusters; try again, or see the gateway's log",
-);
-
-fn unknown_cluster(name: &str) -> Rejection {
-    let cause = match ClusterName::is_valid(name) {
-        true => format!("no cluster is named {name} at present"),
-        false => "that is not a cluster's name".into(),
-    };
-    Rejection::new(
-        503,
-        Reason::UnknownCluster,
-        cause + "; /clusters lists the known ones",
-    )
-}
-
-pub(super) fn not_found(subject: Subject, miss: &Miss) -> Rejection {
-    let (noun, id) = (subject.noun(), subject.id());
-    match miss {
-        Miss::Nowhere => Rejection::new(
-            404,
-            Reason::UnknownId,
-            format!("no cluster has the {noun} {id}; /jobs/overview lists the fleet's jobs"),
-        ),
-        Miss::Undiscovered => STILL_DISCOVERING,
-        Miss::Exhausted(resource) => (*resource).into(),
-        Miss::Unsure(silent) => {
-            let silent = list(silent, ClusterName::to_string);
-            let text = format!(
-                "the {noun} {id} may be on a cluster that does not respond: {silent}. Try again"
-            );
-            Rejection::new(503, Reason::FleetIncomplete, text)
-        }
-        Miss::Ambiguous(owners) => {
-            let urls = list(owners, |owner| format!("/clusters/{owner}/{noun}s/{id}"));
-            let text = format!(
-                "several clusters have the {noun} {id}, so nothing was sent; use one of {urls}"
-            );
-            Rejection::new(400, Reason::AmbiguousId, text)
-        }
-    }
-}
-
-fn list(clusters: &[ClusterName], show: impl Fn(&ClusterName) -> String) -> String {
-    let named: Vec<_> = clusters.iter().take(10).map(show).collect();
-    match clusters.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
 }

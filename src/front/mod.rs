@@ -15,6 +15,7 @@ mod find_trigger;
 mod freeze;
 mod history;
 mod locate;
+mod not_located;
 mod observe;
 mod own_routes;
 mod probes;

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use super::locate::STILL_DISCOVERING;
+use super::not_located::STILL_DISCOVERING;
 use super::stages::Charged;
 use super::state::Gateway;
 use super::target::Target;
@@ -48,8 +48,9 @@ async fn serve_fleet(
         return Err(STILL_DISCOVERING);
     }
     let base_path = base_path(request, gateway.snapshot.load().router.public_url.as_ref());
-    let query = request.uri().query();
+    let fleet = &gateway.fleet;
+    let peer = caller.arrival.client.peer.ip();
     route
-        .respond(&gateway.fleet, &caller.identity, payer, &base_path, query)
+        .respond(fleet, &caller.identity, payer, &base_path, peer, request)
         .await
 }

@@ -1,4 +1,5 @@
-//! Tells the fleet of a request that reached a cluster, however it ended, so that the next list shows its effect.
+//! Tells the fleet of a request that reached a cluster, however it ended, so that the next list
+//! shows its effect.
 
 use super::stages::Located;
 use crate::fleet::Fleet;

@@ -33,7 +33,8 @@ pub struct Fetcher {
     account: &'static Arc<Account>,
     /// The whole fleet may be polled at once, with descriptors for only a part of it.
     polls: &'static Semaphore,
-    /// Pays for large bodies, which together may take at most half of what ordinary requests leave free.
+    /// Pays for large bodies, which together may take at most half of what ordinary requests leave
+    /// free.
     large_bodies: &'static Arc<Payer>,
 }
 
@@ -55,21 +56,22 @@ impl Fetcher {
         }
     }
 
-    /// Takes the connections that are kept from clients' reads, so make one at a time for each cluster.
-    /// It waits `limit` for the budget and a connection, and as long again for the head and for the body.
+    /// Takes the connections that are kept from clients' reads, so make one at a time for each
+    /// cluster. It waits `limit` for the budget and a connection, and as long again for the head
+    /// and for the body.
     pub async fn poll(&self, cluster: &Arc<Cluster>, path: &str, limit: Duration) -> Fetched {
         let _turn = self.polls.acquire().await;
         let deadline = Instant::now() + limit;
         loop {
             // A cluster is not down because the gateway is busy.
-            let pause = match self.fetch(Priority::Poll, None, cluster, path, limit).await {
+            let pause_ms = match self.fetch(Priority::Poll, None, cluster, path, limit).await {
                 Err(Failure::NotSent(NotSent::Exhausted(_))) if Instant::now() < deadline => 200,
                 Err(Failure::MaybeSent(MaybeSent::Exhausted(_))) if Instant::now() < deadline => {
                     1000
                 }
                 outcome => return outcome,
             };
-            sleep(Duration::from_millis(fastrand::u64(pause..2 * pause))).await;
+            sleep(Duration::from_millis(fastrand::u64(pause_ms..2 * pause_ms))).await;
         }
     }
 
@@ -120,10 +122,8 @@ impl Fetcher {
         mut request: Request,
         limit: Duration,
     ) -> Result<Response, Failure> {
-        let (caller, payer) = (
-            Caller::Gateway { timeout: limit },
-            self.budget.own_work(self.account.clone(), priority),
-        );
+        let caller = Caller::Gateway { timeout: limit };
+        let payer = self.budget.own_work(self.account.clone(), priority);
         let call = Call::new(
             cluster.clone(),
             &Operation::ClusterInfo.into(),
@@ -144,7 +144,8 @@ impl Fetcher {
         if failed.is_empty() || cluster.backend.is_probed.swap(true, Relaxed) {
             return;
         }
-        let (this, cluster) = (*self, cluster.clone());
+        let this = *self;
+        let cluster = cluster.clone();
         tokio::spawn(async move {
             for replica in failed {
                 let _ = this

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import flink
+from harness import distribution, flink
 
 pytestmark = pytest.mark.usefixtures("free_slots_afterwards")
 
@@ -44,3 +44,19 @@ def test_list_savepoint_and_cancel_work_across_the_fleet_with_no_cluster_named(g
     for name, job in jobs.items():
         assert f"{job} : on-{name} (RUNNING)" in listing
         savepoint_and_cancel(version, gateway.address, job, clusters[name])
+
+
+def test_the_cli_of_flink_1_18_lists_the_fleet_and_cancels_by_id(gateway, clusters):
+    version = "1.18.1"
+    # It reads flink-conf.yaml, which only its own folder has.
+    env = {"FLINK_CONF_DIR": str(distribution.home(version) / "conf")}
+    jobs = {name: flink.run_job(gateway.cluster(name), each.version, f"on-{name}") for name, each in clusters.items()}
+    for job in jobs.values():
+        flink.wait_for_state(gateway.api, job, "RUNNING")
+
+    listing = flink.cli(version, "list", "-m", gateway.address, env=env).stdout
+
+    for name, job in jobs.items():
+        assert f"{job} : on-{name} (RUNNING)" in listing
+        flink.cli(version, "cancel", "-m", gateway.address, job, env=env)
+        flink.wait_for_state(clusters[name].api, job, "CANCELED")

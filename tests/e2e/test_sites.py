@@ -152,32 +152,33 @@ def test_the_hubs_page_leads_to_a_jobs_panel_and_to_flinks_ui_at_each_site(hub, 
         assert browser.status_of("/jobmanager/log") == 403, "the caller's role holds, although the hub's token may"
 
 
-def test_a_site_that_is_away_is_shown_as_such_while_the_other_works_and_then_returns(hub, sites, tokens, browser):
-    away, other = sites["us"], sites["eu"]
+def test_a_site_that_is_down_is_shown_as_such_while_the_other_works_and_then_returns(hub, sites, tokens, browser):
+    lost = sites["us"]
+    other = sites["eu"]
     browser.get(f"http://localhost:{hub.port}/")
     browser.sign_in_with_token(tokens["viewer"])
     browser.wait_for_text("steady-eu", "steady-us")
     assert browser.visible(".notice") == []
 
-    away.gateway.process.kill()
+    lost.gateway.process.kill()
     try:
-        wait_until(lambda: listed(hub, away.job)["state"] == "RECONCILING", "its jobs to be in doubt")
+        wait_until(lambda: listed(hub, lost.job)["state"] == "RECONCILING", "its jobs to be in doubt")
         browser.wait(lambda: browser.visible("#site-us") and "RECONCILING" in browser.text(), "the notice, unasked")
         assert browser.visible("#site-eu") == []
-        browser.screenshot("hub-site-away")
+        browser.screenshot("hub-site-down")
         phone = {"width": 390, "height": 900, "deviceScaleFactor": 1, "mobile": True}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-        browser.screenshot("hub-site-away-phone", "dark")
+        browser.screenshot("hub-site-down-phone", "dark")
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
 
         for api in (hub.api, hub.cluster("orders.shop.us")):
-            refused = api.request("PATCH", f"/jobs/{away.job}?mode=cancel")
+            refused = api.request("PATCH", f"/jobs/{lost.job}?mode=cancel")
             assert (refused.status, list(refused.json())) == (503, ["errors"])
         assert listed(hub, other.job)["state"] == "RUNNING"
         job = flink.run_job(hub.cluster("orders.shop.eu"), other.cluster.version, "meanwhile")
         flink.cancel_job(hub.api, job)
     finally:
-        away.gateway.start().wait_ready()
+        lost.gateway.start().wait_ready()
 
-    flink.wait_for_state(hub.api, away.job, "RUNNING")
+    flink.wait_for_state(hub.api, lost.job, "RUNNING")
     browser.wait(lambda: not browser.visible(".notice"), "the notice to go")

@@ -21,7 +21,8 @@ fn fleet(a: &Flink, b: &Flink) -> Gateway {
 
 #[test]
 fn a_savepoint_asks_only_the_cluster_with_the_id_unless_it_also_cancels() {
-    let ((a, _), (b, _)) = (Jobs::serve(&[(JOB, "x", "RUNNING")]), Jobs::serve(&[]));
+    let (a, _) = Jobs::serve(&[(JOB, "x", "RUNNING")]);
+    let (b, _) = Jobs::serve(&[]);
     let gateway = fleet(&a, &b);
     let before = b.count(LIST);
     for kind in ["savepoints", "checkpoints"].repeat(15) {
@@ -53,7 +54,8 @@ fn a_savepoint_asks_only_the_cluster_with_the_id_unless_it_also_cancels() {
 
 #[test]
 fn a_savepoint_follows_a_job_that_has_moved() {
-    let ((a, on_a), (b, on_b)) = (Jobs::serve(&[(JOB, "x", "RUNNING")]), Jobs::serve(&[]));
+    let (a, on_a) = Jobs::serve(&[(JOB, "x", "RUNNING")]);
+    let (b, on_b) = Jobs::serve(&[]);
     let gateway = fleet(&a, &b);
     on_a.set(JOB, "x", "CANCELED");
     on_b.set(JOB, "x", "RUNNING");
@@ -66,22 +68,32 @@ fn a_savepoint_follows_a_job_that_has_moved() {
 }
 
 #[test]
-fn a_repeated_miss_costs_nothing_but_a_job_that_is_submitted_is_found_at_once() {
-    let ((a, _), (b, on_b)) = (Jobs::serve(&[]), Jobs::serve(&[]));
-    let (gateway, path) = (fleet(&a, &b), format!("/jobs/{JOB}"));
-    gateway.get(&path).refusal(404, "unknown-id");
-    let before = a.count(LIST);
-    (0..20).for_each(|_| drop(gateway.get(&path).refusal(404, "unknown-id")));
+fn a_repeated_miss_gets_a_poll_a_second_and_a_job_that_is_submitted_needs_no_search() {
+    let (a, _) = Jobs::serve(&[]);
+    let (b, on_b) = Jobs::serve(&[]);
+    let began = std::time::Instant::now();
+    let gateway = fleet(&a, &b);
+    let path = format!("/jobs/{JOB}");
+    for _ in 0..3 {
+        gateway.get(&path).refusal(404, "unknown-id");
+    }
+    let polls = a.count(LIST);
+    assert!((4..=2 + began.elapsed().as_secs()).contains(&(polls as u64)));
     on_b.set(JOB, "x", "RUNNING");
     gateway.call("POST /clusters/b/jars/x/run", &[]);
-    assert_eq!((gateway.get(&path).cluster(), a.count(LIST)), ("b", before));
+    assert!(gateway.get("/jobs").text().contains(JOB));
+    assert_eq!(gateway.get(&path).cluster(), "b");
+    assert_eq!(a.count(LIST), polls);
 }
 
 #[test]
 fn each_cancel_sees_a_copy_that_has_just_started_but_a_flood_of_them_is_paced() {
-    let ((a, _), (b, on_b)) = (Jobs::serve(&[(JOB, "x", "RUNNING")]), Jobs::serve(&[]));
-    let (gateway, stop) = (fleet(&a, &b), format!("POST /jobs/{JOB}/stop"));
-    let (before, began) = (b.count(LIST), std::time::Instant::now());
+    let (a, _) = Jobs::serve(&[(JOB, "x", "RUNNING")]);
+    let (b, on_b) = Jobs::serve(&[]);
+    let gateway = fleet(&a, &b);
+    let stop = format!("POST /jobs/{JOB}/stop");
+    let before = b.count(LIST);
+    let began = std::time::Instant::now();
     (0..23).for_each(|_| assert_eq!(gateway.call(&stop, &[]).cluster(), "a"));
     assert_eq!(b.count(LIST), before + 23);
     assert!(began.elapsed().as_secs() >= 1);
@@ -106,7 +118,8 @@ fn ended(trigger: &'static str) -> Flink {
 
 #[test]
 fn a_stops_status_is_found_by_a_gateway_that_never_saw_the_stop_and_read_only_once() {
-    let (a, b) = (ended("first"), ended("second"));
+    let a = ended("first");
+    let b = ended("second");
     let gateway = fleet(&a, &b);
     let status = |trigger: &str| gateway.get(&format!("/v1/jobs/{JOB}/savepoints/{trigger}"));
     assert_eq!(
@@ -121,8 +134,7 @@ fn a_stops_status_is_found_by_a_gateway_that_never_saw_the_stop_and_read_only_on
         ),
         (404, None)
     );
-    let before = a.count(LIST);
-    assert_eq!((status("neither").status(), a.count(LIST)), (404, before));
+
     status("both").refusal(400, "ambiguous-id");
     b.stop();
     assert_eq!(

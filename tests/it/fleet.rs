@@ -33,10 +33,8 @@ fn names(gateway: &Gateway, query: &str) -> Vec<Value> {
 
 #[test]
 fn every_job_and_application_route_finds_its_cluster_in_any_letter_case() {
-    let ((a, _), (b, _)) = (
-        Jobs::serve(&[(OTHER, "x", "RUNNING")]),
-        Jobs::serve(&[(JOB, "y", "RUNNING")]),
-    );
+    let (a, _) = Jobs::serve(&[(OTHER, "x", "RUNNING")]);
+    let (b, _) = Jobs::serve(&[(JOB, "y", "RUNNING")]);
     let gateway = fleet(&a, &b);
     let by_id = flink_routes().into_iter().filter(|(_, path, _)| {
         path.split('/').nth(2) == Some(JOB)
@@ -61,7 +59,8 @@ fn every_job_and_application_route_finds_its_cluster_in_any_letter_case() {
 
 #[test]
 fn a_job_submitted_a_moment_ago_is_found() {
-    let ((a, _), (b, jobs)) = (Jobs::serve(&[]), Jobs::serve(&[]));
+    let (a, _) = Jobs::serve(&[]);
+    let (b, jobs) = Jobs::serve(&[]);
     let gateway = fleet(&a, &b);
     jobs.set(JOB, "new", "RUNNING");
     assert_eq!(served_by(&gateway.get(&format!("/jobs/{JOB}"))), "b.prod");
@@ -69,7 +68,8 @@ fn a_job_submitted_a_moment_ago_is_found() {
 
 #[test]
 fn a_miss_is_404_only_if_every_cluster_answered() {
-    let ((a, _), (b, _)) = (Jobs::serve(&[]), Jobs::serve(&[]));
+    let (a, _) = Jobs::serve(&[]);
+    let (b, _) = Jobs::serve(&[]);
     let gateway = fleet(&a, &b);
     gateway
         .get(&format!("/jobs/{JOB}"))
@@ -85,7 +85,8 @@ fn a_miss_is_404_only_if_every_cluster_answered() {
 
 #[test]
 fn a_flood_of_unknown_ids_does_not_multiply_load() {
-    let ((a, _), (b, _)) = (Jobs::serve(&[]), Jobs::serve(&[]));
+    let (a, _) = Jobs::serve(&[]);
+    let (b, _) = Jobs::serve(&[]);
     let began = std::time::Instant::now();
     let gateway = fleet(&a, &b);
     let mut clients: Vec<_> = (0..200)
@@ -103,10 +104,8 @@ fn a_flood_of_unknown_ids_does_not_multiply_load() {
 
 #[test]
 fn of_several_copies_only_a_lone_live_one_is_taken() {
-    let ((a, on_a), (b, on_b)) = (
-        Jobs::serve(&[(JOB, "x", "CANCELED")]),
-        Jobs::serve(&[(JOB, "x", "RUNNING")]),
-    );
+    let (a, on_a) = Jobs::serve(&[(JOB, "x", "CANCELED")]);
+    let (b, on_b) = Jobs::serve(&[(JOB, "x", "RUNNING")]);
     let gateway = fleet(&a, &b);
     assert_eq!(served_by(&gateway.get(&format!("/jobs/{JOB}"))), "b.prod");
 
@@ -135,11 +134,10 @@ fn of_several_copies_only_a_lone_live_one_is_taken() {
 #[test]
 fn recorded_lists_of_both_versions_merge_into_a_shape_that_both_clis_read() {
     let serve = |list: &'static str| Flink::start(move |_, peer| peer.json(200, list));
-    let (old, new) = (
-        include_str!("../data/1.20.5-jobs-overview.json"),
-        include_str!("../data/2.3.0-jobs-overview.json"),
-    );
-    let (a, b) = (serve(old), serve(new));
+    let old = include_str!("../data/1.20.5-jobs-overview.json");
+    let new = include_str!("../data/2.3.0-jobs-overview.json");
+    let a = serve(old);
+    let b = serve(new);
     let mut merged = fleet(&a, &b).get("/v1/jobs/overview").json();
     merged["jobs"]
         .as_array_mut()
@@ -165,10 +163,8 @@ fn recorded_lists_of_both_versions_merge_into_a_shape_that_both_clis_read() {
 
 #[test]
 fn lists_are_merged_summed_and_filtered() {
-    let ((a, _), (b, _)) = (
-        Jobs::serve(&[(OTHER, "Fraud check", "FAILED")]),
-        Jobs::serve(&[(JOB, "orders", "RUNNING")]),
-    );
+    let (a, _) = Jobs::serve(&[(OTHER, "Fraud check", "FAILED")]);
+    let (b, _) = Jobs::serve(&[(JOB, "orders", "RUNNING")]);
     let gateway = fleet(&a, &b);
     assert_eq!(
         gateway.get("/jobs").json()["jobs"][1],
@@ -199,10 +195,8 @@ fn lists_are_merged_summed_and_filtered() {
 
 #[test]
 fn a_change_through_the_gateway_shows_in_the_next_list() {
-    let ((a, _), (b, _)) = (
-        Jobs::serve(&[(JOB, "x", "RUNNING")]),
-        Jobs::serve(&[(OTHER, "y", "RUNNING")]),
-    );
+    let (a, _) = Jobs::serve(&[(JOB, "x", "RUNNING")]);
+    let (b, _) = Jobs::serve(&[(OTHER, "y", "RUNNING")]);
     let gateway = fleet(&a, &b);
     gateway.call(&format!("PATCH /clusters/a/jobs/{JOB}"), &[]);
     assert_eq!(names(&gateway, "?state=running"), ["y"]);
@@ -212,7 +206,8 @@ fn a_change_through_the_gateway_shows_in_the_next_list() {
 
 #[test]
 fn an_unreachable_cluster_keeps_its_entries_and_is_never_blocked() {
-    let ((a, _), (b, _)) = (Jobs::serve(&[]), Jobs::serve(&[(JOB, "y", "RUNNING")]));
+    let (a, _) = Jobs::serve(&[]);
+    let (b, _) = Jobs::serve(&[(JOB, "y", "RUNNING")]);
     let gateway = fleet(&a, &b);
     b.stop();
     gateway
@@ -247,11 +242,9 @@ fn an_unreachable_cluster_keeps_its_entries_and_is_never_blocked() {
 
 #[test]
 fn a_cluster_that_hangs_or_talks_nonsense_delays_no_other() {
-    let (hung, odd, (good, jobs)) = (
-        Flink::start(|_, peer| peer.stall()),
-        Flink::start(|_, peer| peer.json(200, r#"{"jobs":[{"jid":1}]}"#)),
-        Jobs::serve(&[]),
-    );
+    let hung = Flink::start(|_, peer| peer.stall());
+    let odd = Flink::start(|_, peer| peer.json(200, r#"{"jobs":[{"jid":1}]}"#));
+    let (good, jobs) = Jobs::serve(&[]);
     let gateway = Gateway::start(&format!(
         "fleet: {{poll_interval: 20ms}}\nclusters: {{a: {{url: '{}'}}, b: {{url: '{}'}}, c: {{url: '{}'}}}}",
         hung.address, odd.address, good.address
@@ -295,7 +288,7 @@ fn any_other_flink_path_at_the_root_shows_how_to_name_a_cluster() {
         "POST /jars/upload",
         "GET /jobs/metrics",
         "DELETE /cluster",
-        "GET /jobs/1234",
+        "GET /applications/overview",
     ] {
         assert!(
             gateway
@@ -309,10 +302,8 @@ fn any_other_flink_path_at_the_root_shows_how_to_name_a_cluster() {
 
 #[test]
 fn the_page_puts_trouble_first_searches_and_keeps_names_as_text() {
-    let ((a, _), (b, _)) = (
-        Jobs::serve(&[(JOB, "<script>alert(1)</script>", "RUNNING")]),
-        Jobs::serve(&[(OTHER, "fraud", "FAILING")]),
-    );
+    let (a, _) = Jobs::serve(&[(JOB, "<script>alert(1)</script>", "RUNNING")]);
+    let (b, _) = Jobs::serve(&[(OTHER, "fraud", "FAILING")]);
     let gateway = fleet(&a, &b);
     let page = gateway.get("/").text();
     assert!(page.find(OTHER).unwrap() < page.find(JOB).unwrap());
@@ -344,10 +335,8 @@ fn the_page_stays_small_with_ten_thousand_jobs() {
 
 #[test]
 fn an_ended_copy_gets_no_change_while_a_cluster_that_may_have_a_live_one_is_silent() {
-    let ((a, _), b) = (
-        Jobs::serve(&[(JOB, "old", "CANCELED")]),
-        Flink::start(|_, peer| peer.json(503, "{}")),
-    );
+    let (a, _) = Jobs::serve(&[(JOB, "old", "CANCELED")]);
+    let b = Flink::start(|_, peer| peer.json(503, "{}"));
     fleet(&a, &b)
         .call(&format!("PATCH /jobs/{JOB}"), &[])
         .refusal(503, "fleet-incomplete");

@@ -168,7 +168,8 @@ fn an_odd_job_hides_no_neighbour() {
 
 #[test]
 fn later_lists_do_not_wait_for_a_slow_cluster_that_was_changed() {
-    let (is_slow, responses) = (AtomicBool::new(false), Arc::new(AtomicUsize::new(0)));
+    let is_slow = AtomicBool::new(false);
+    let responses = Arc::new(AtomicUsize::new(0));
     let counted = responses.clone();
     let slow = Flink::start(move |request, peer| {
         if is_slow.fetch_or(request.method() == "PATCH", SeqCst)
@@ -236,7 +237,8 @@ fn polls_spread_out_again_after_the_process_was_stopped() {
 fn slow_readers_share_the_lists_and_pay_for_what_they_hold() {
     let flink = with_jobs(5, 2000);
     let gateway = polled_once(&format!("clusters:\n{}", many("c", 400, &flink)));
-    let (resident, remembered) = (gateway.status("VmRSS"), gateway.metric(MEMORY_USED));
+    let resident = gateway.status("VmRSS");
+    let remembered = gateway.metric(MEMORY_USED);
     assert!(remembered > 4e6, "{remembered}");
 
     let mut readers: Vec<_> = (0..134)
@@ -289,7 +291,8 @@ fn readers_beyond_the_budget_are_refused_before_their_list_begins() {
 
 #[test]
 fn large_lists_are_merged_within_the_limit_and_leave_room_for_small_ones() {
-    let (large, (small, jobs)) = (with_jobs(1700, 4000), Jobs::serve(&[]));
+    let large = with_jobs(1700, 4000);
+    let (small, jobs) = Jobs::serve(&[]);
     let clusters = many("large", 20, &large) + &many("small", 1, &small);
     let gateway = polled_once(&format!("memory_limit: 256MiB\nclusters:\n{clusters}"));
     jobs.set(JOB, "new", "RUNNING");
@@ -341,7 +344,8 @@ fn probes_and_other_requests_are_served_while_large_lists_are_read_and_written()
     assert!(probes > 10, "{probes}");
 
     // This takes no job, so no full socket makes it pause.
-    let (mut long, mut short) = (gateway.connect(), gateway.connect());
+    let mut long = gateway.connect();
+    let mut short = gateway.connect();
     long.write(request("GET /jobs?name=none", &[], "").repeat(4))
         .unwrap();
     let mut served = 0;

@@ -15,7 +15,8 @@ pub fn jobmanager() -> Flink {
             json!({"jid": id(n), "name": format!("job \"{n}\"\n"), "state": "RUNNING", "tasks": {"total": 1, "running": 1},
                    "start-time": now - 600_000, "last-modification": now - 600_000, "duration": 600_000})
         };
-        let (well, stuck) = (1_798_716_930_000, 1_798_784_680_000);
+        let well = 1_798_716_930_000;
+        let stuck = 1_798_784_680_000;
         match request
             .target()
             .trim_start_matches("/jobs/")
@@ -289,12 +290,10 @@ fn the_operators_deployments_are_listed_with_their_reasons_even_without_a_servic
         gateway.get("/clusters").json()["clusters"][3].is_object()
     });
 
-    let (clusters, page) = (
-        gateway.get("/clusters"),
-        gateway
-            .get(&format!("/?job={job}&on=shop-green.prod"))
-            .text(),
-    );
+    let clusters = gateway.get("/clusters");
+    let page = gateway
+        .get(&format!("/?job={job}&on=shop-green.prod"))
+        .text();
     let expected = [
         ("broken.prod", "FAILED", "The main method caused an error"),
         (

@@ -9,7 +9,8 @@ use tokio::task::coop::consume_budget;
 use super::links::{Links, PAGE_SIZE, Pager, Show};
 use super::panel::Timeline;
 use super::rows::{ClusterRow, JobRow, note_on};
-use super::search;
+use super::search::{self, Word};
+use super::sort::SortKey;
 use super::time::since;
 use crate::api::filter::Filter;
 use crate::api::query::Query;
@@ -31,7 +32,7 @@ static POLICY: LazyLock<HeaderValue> =
 /// Beside the jobs, and above them.
 const SIDE_CLUSTERS: usize = 20;
 const TROUBLED_CLUSTERS: usize = 3;
-const MEMORY_PER_ROW: usize = 256;
+const MEMORY_PER_ROW: usize = 512;
 
 #[derive(Template)]
 #[template(path = "fleet.html")]
@@ -40,7 +41,8 @@ struct FleetPage<'a> {
     links: &'a Links<'a>,
     is_incomplete: bool,
     /// Each with the cause.
-    sites_away: Vec<(&'a ClusterName, Arc<str>)>,
+    sites_down: Vec<(&'a ClusterName, Arc<str>)>,
+    site_warnings: Vec<(&'a ClusterName, &'static str)>,
     totals: Totals,
     troubled: Vec<&'a ClusterRow<'a>>,
     clusters: Vec<&'a ClusterRow<'a>>,
@@ -77,43 +79,110 @@ impl Totals {
             text,
             tone: if count > 0 { tone } else { "" },
         };
+        let word = |count, one, many| if count == 1 { one } else { many };
+        let sick = word(self.sick, "sick job", "sick jobs");
+        let troubled = word(self.troubled, "cluster in trouble", "clusters in trouble");
+        let clusters = word(self.clusters, "cluster", "clusters");
         vec![
-            tile(
-                "health",
-                "sick",
-                self.sick,
-                if self.sick == 1 {
-                    "sick job"
-                } else {
-                    "sick jobs"
-                },
-                "bad",
-            ),
+            tile("health", "sick", self.sick, sick, "bad"),
             tile("health", "unknown", self.unknown, "unknown", "wary"),
             tile("state", "running", self.running, "running", ""),
-            tile(
-                "show",
-                "trouble",
-                self.troubled,
-                if self.troubled == 1 {
-                    "cluster in trouble"
-                } else {
-                    "clusters in trouble"
-                },
-                "bad",
-            ),
-            tile(
-                "show",
-                "clusters",
-                self.clusters,
-                if self.clusters == 1 {
-                    "cluster"
-                } else {
-                    "clusters"
-                },
-                "",
-            ),
+            tile("show", "trouble", self.troubled, troubled, "bad"),
+            tile("show", "clusters", self.clusters, clusters, ""),
         ]
+    }
+
+    fn count_job(&mut self, row: &JobRow<'_>) {
+        let verdict = row.listed.health.verdict;
+        self.running += usize::from(row.listed.state == JobState::Running);
+        self.sick += usize::from(verdict == Verdict::Sick);
+        self.unknown += usize::from(verdict == Verdict::Unknown);
+    }
+}
+
+/// The totals, and the rows up to the end of the page that is shown.
+struct Selection<'a> {
+    links: &'a Links<'a>,
+    filter: &'a Filter,
+    words: Vec<Word>,
+    shows_archive: bool,
+    totals: Totals,
+    jobs: Ranking<SortKey<'a>, JobRow<'a>>,
+    clusters: Ranking<SortKey<'a>, &'a ClusterRow<'a>>,
+    troubled: Vec<&'a ClusterRow<'a>>,
+}
+
+impl<'a> Selection<'a> {
+    fn new(
+        links: &'a Links<'a>,
+        filter: &'a Filter,
+        cluster_count: usize,
+    ) -> Result<Self, Rejection> {
+        let words = search::words(links.query.get("q"))?;
+        let is_searching = !words.is_empty() || !links.query.get("name").is_empty();
+        let rows = links.page * PAGE_SIZE;
+        let shows_jobs = links.show == Show::Jobs;
+        Ok(Self {
+            links,
+            filter,
+            words,
+            shows_archive: is_searching || cluster_count == 1,
+            totals: Totals::default(),
+            jobs: Ranking::new(if shows_jobs { rows } else { 0 }),
+            clusters: Ranking::new(if shows_jobs { SIDE_CLUSTERS } else { rows }),
+            troubled: Vec::new(),
+        })
+    }
+
+    async fn add(&mut self, cluster: &'a ClusterRow<'a>) {
+        // A word that matches the cluster need not match its jobs.
+        let words = self.words.iter();
+        let job_words: Vec<_> = words.filter(|word| !word.finds_cluster(cluster)).collect();
+        let jobs = if self.shows_archive {
+            &cluster.status.jobs
+        } else {
+            cluster.status.current_jobs()
+        };
+        let found_before = self.jobs.count();
+        let sick_before = self.totals.sick;
+        for job in jobs {
+            consume_budget().await;
+            let listed = cluster.status.listed(job);
+            let row = JobRow { cluster, listed };
+            self.totals.count_job(&row);
+            if self.filter.takes_job(&row.listed) && search::finds_job(&job_words, &row) {
+                self.jobs.offer(self.links.sort.of_job(&row), row);
+            }
+        }
+
+        let is_troubled = cluster.is_in_trouble();
+        self.totals.clusters += 1;
+        self.totals.troubled += usize::from(is_troubled);
+        let matches_itself = job_words.is_empty() && !self.filter.is_for_jobs();
+        let is_found = matches_itself || self.jobs.count() > found_before;
+        if !is_found || self.links.show == Show::TroubledClusters && !is_troubled {
+            return;
+        }
+        let sick_jobs = self.totals.sick - sick_before;
+        let key = self.links.sort.of_cluster(cluster, sick_jobs);
+        self.clusters.offer(key, cluster);
+        if is_troubled && self.links.show == Show::Jobs && self.troubled.len() < TROUBLED_CLUSTERS {
+            self.troubled.push(cluster);
+        }
+    }
+
+    /// The job that the query opens. Of two runs with its id, the live one.
+    fn panel(&self, clusters: &'a [ClusterRow<'a>]) -> Option<JobRow<'a>> {
+        let query = self.links.query;
+        let id = JobId::parse(query.get("job"))?;
+        let cluster = clusters.iter().find(|row| row.name() == query.get("on"))?;
+        if cluster.status.is_history_server && !self.shows_archive {
+            return None;
+        }
+        let runs = cluster.status.jobs.iter().filter(|job| job.jid == id);
+        let job = runs.min_by_key(|job| !job.state.is_live())?;
+        let listed = cluster.status.listed_in_full(job);
+        Some(JobRow { cluster, listed })
     }
 }
 
@@ -124,123 +193,50 @@ pub async fn respond(
     visitor: Visitor,
     payer: &Arc<Payer>,
 ) -> Result<Response, Rejection> {
-    let (links, words) = (Links::of(query)?, search::words(query.get("q"))?);
-    let (shows_jobs, reach) = (links.show == Show::Jobs, links.page * PAGE_SIZE);
-    let _rows = payer.charge(Resource::Memory, MEMORY_PER_ROW * (reach + SIDE_CLUSTERS))?;
-    let all: Vec<_> = view
-        .entries
-        .iter()
-        .map(|entry| ClusterRow {
-            entry,
-            status: entry.status(),
-        })
-        .collect();
-    let is_filtered = ["state", "name", "health"]
-        .iter()
-        .any(|key| !query.get(key).is_empty());
-    let shows_archive = !words.is_empty() || !query.get("name").is_empty() || all.len() == 1;
-    let (opened, mut panel) = (JobId::parse(query.get("job")), None);
-
-    let mut jobs = Ranking::new(if shows_jobs { reach } else { 0 });
-    let mut clusters = Ranking::new(if shows_jobs { SIDE_CLUSTERS } else { reach });
-    let (mut totals, mut troubled) = (
-        Totals {
-            clusters: all.len(),
-            ..Totals::default()
-        },
-        Vec::new(),
-    );
+    let links = Links::of(query)?;
+    let most_rows = links.page * PAGE_SIZE + SIDE_CLUSTERS;
+    let _rows = payer.charge(Resource::Memory, MEMORY_PER_ROW * most_rows)?;
+    let all: Vec<_> = view.entries.iter().map(ClusterRow::of).collect();
+    let mut selection = Selection::new(&links, filter, all.len())?;
     for cluster in &all {
         consume_budget().await;
-        let left: Vec<_> = words
-            .iter()
-            .filter(|word| !word.finds_cluster(cluster))
-            .collect();
-        let (found_before, sick_before) = (jobs.count(), totals.sick);
-        for job in if shows_archive {
-            &cluster.status.jobs[..]
-        } else {
-            cluster.status.current_jobs()
-        } {
-            consume_budget().await;
-            let row = JobRow {
-                cluster,
-                listed: cluster.status.listed(job),
-            };
-            totals.running += usize::from(row.listed.state == JobState::Running);
-            totals.sick += usize::from(row.listed.health.verdict == Verdict::Sick);
-            totals.unknown += usize::from(row.listed.health.verdict == Verdict::Unknown);
-            if opened == Some(job.jid)
-                && query.get("on") == cluster.name()
-                && (panel.is_none() || row.is_live())
-            {
-                panel = Some(JobRow {
-                    cluster,
-                    listed: cluster.status.listed(job),
-                });
-            }
-            let name = if left.is_empty() {
-                String::new()
-            } else {
-                job.name.to_lowercase()
-            };
-            if filter.takes_job(&row.listed) && left.iter().all(|word| word.finds_job(&row, &name))
-            {
-                jobs.offer(links.sort.of_job(&row), row);
-            }
-        }
-        let is_troubled = cluster.is_in_trouble();
-        totals.troubled += usize::from(is_troubled);
-        let is_found = jobs.count() > found_before || left.is_empty() && !is_filtered;
-        if is_found && (is_troubled || links.show != Show::TroubledClusters) {
-            clusters.offer(
-                links.sort.of_cluster(cluster, totals.sick - sick_before),
-                cluster,
-            );
-            troubled.extend(
-                (is_troubled && shows_jobs && troubled.len() < TROUBLED_CLUSTERS)
-                    .then_some(cluster),
-            );
-        }
+        selection.add(cluster).await;
     }
 
-    let count = if shows_jobs {
-        jobs.count()
+    let panel = selection.panel(&all);
+    let summary = panel.as_ref().and_then(JobRow::summary);
+    let timeline = summary.and_then(Timeline::of);
+    let shows_jobs = links.show == Show::Jobs;
+    let cluster_count = selection.clusters.count();
+    let row_count = if shows_jobs {
+        selection.jobs.count()
     } else {
-        clusters.count()
+        cluster_count
     };
-    let skipped = (links.page_of(count) - 1) * PAGE_SIZE;
+    let skipped = (links.page_of(row_count) - 1) * PAGE_SIZE;
+    let skipped_clusters = if shows_jobs { 0 } else { skipped };
+    let sites = || view.sites.iter();
     let html = render(&FleetPage {
         visitor,
         links: &links,
         is_incomplete: view.is_incomplete,
-        sites_away: view
-            .sites
-            .iter()
+        sites_down: sites()
             .filter_map(|site| Some((&site.name, site.error()?)))
             .collect(),
-        totals,
-        troubled,
-        cluster_count: clusters.count(),
-        clusters: clusters
-            .into_rows()
-            .into_iter()
-            .skip(if shows_jobs { 0 } else { skipped })
+        site_warnings: sites()
+            .filter_map(|site| Some((&site.name, site.warning()?)))
             .collect(),
-        jobs: jobs.into_rows().into_iter().skip(skipped).collect(),
-        pager: links.pager(count),
-        timeline: panel
-            .as_ref()
-            .and_then(JobRow::facts)
-            .and_then(Timeline::of),
+        totals: selection.totals,
+        troubled: selection.troubled,
+        cluster_count,
+        clusters: selection.clusters.into_rows_from(skipped_clusters),
+        jobs: selection.jobs.into_rows_from(skipped),
+        pager: links.pager(row_count),
+        timeline,
         panel,
     });
-    Ok(page(
-        payer
-            .charge(Resource::Memory, html.capacity())?
-            .attach_to(html),
-        &POLICY,
-    ))
+    let charge = payer.charge(Resource::Memory, html.capacity())?;
+    Ok(page(charge.attach_to(html), &POLICY))
 }
 
 /// For the templates, which pass a field by reference.

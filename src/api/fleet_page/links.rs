@@ -1,4 +1,5 @@
-//! The view that the page's URL holds, and links to other views. All are relative, so any sub-path works.
+//! The view that the page's URL holds, and links to other views. All are relative, so any
+//! sub-path works.
 
 use super::sort::Sort;
 use crate::api::query::{Query, bad_query};

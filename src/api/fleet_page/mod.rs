@@ -1,4 +1,5 @@
-//! The fleet page. The server filters, sorts and renders; names are other people's text, which the templates escape.
+//! The fleet page. The server filters, sorts and renders; names are other people's text, which
+//! the templates escape.
 
 mod build;
 mod links;

@@ -1,7 +1,7 @@
 //! The picture in a job's panel: its checkpoints and failures over time.
 
 use super::time::span;
-use crate::fleet::Facts;
+use crate::fleet::Summary;
 use crate::flink::job_details::AttemptStatus;
 
 /// Of the SVG's coordinates.
@@ -23,28 +23,26 @@ pub struct Bar {
 }
 
 impl Timeline {
-    pub fn of(facts: &Facts) -> Option<Self> {
+    pub fn of(summary: &Summary) -> Option<Self> {
         let times = || {
-            facts
-                .attempts
-                .iter()
+            summary
+                .attempts()
                 .map(|attempt| attempt.began)
-                .chain(facts.failures.iter().copied())
+                .chain(summary.failures())
         };
-        let end = times().max()?.max(facts.now);
+        let end = times().max()?.max(summary.now);
         // One old failure must not squeeze all the checkpoints into a line.
-        let reach = facts
-            .attempts
-            .first()
+        let reach = summary
+            .attempts()
+            .next()
             .map_or(i64::MAX, |first| (8 * (end - first.began)).max(30 * 60_000));
         let length = times()
             .map(|time| end - time)
             .filter(|age| *age <= reach)
             .max()?
             .max(60_000);
-        let longest = facts
-            .attempts
-            .iter()
+        let longest = summary
+            .attempts()
             .map(|attempt| attempt.took)
             .max()
             .unwrap_or_default()
@@ -55,17 +53,15 @@ impl Timeline {
             tone,
             title: format!("{} ago: {what}", span(end - time)),
         };
-        let checkpoints = facts.attempts.iter().map(|attempt| {
+        let checkpoints = summary.attempts().map(|attempt| {
             let kind = if attempt.is_savepoint {
                 "savepoint"
             } else {
                 "checkpoint"
             };
-            let (tone, outcome) = if attempt.status == AttemptStatus::Completed {
-                ("good", "completed")
-            } else {
-                ("bad", "failed")
-            };
+            let is_completed = attempt.status == AttemptStatus::Completed;
+            let tone = if is_completed { "good" } else { "bad" };
+            let outcome = if is_completed { "completed" } else { "failed" };
             let what = format!("{kind} {outcome} after {} ms", attempt.took);
             bar(
                 attempt.began,
@@ -74,11 +70,11 @@ impl Timeline {
                 what,
             )
         });
-        let failures = facts.failures.iter().filter(|time| end - **time <= length);
+        let failures = summary.failures().filter(|time| end - *time <= length);
         Some(Self {
             checkpoints: checkpoints.collect(),
             failures: failures
-                .map(|time| bar(*time, 0, "bad", "the job failed".into()))
+                .map(|time| bar(time, 0, "bad", "the job failed".into()))
                 .collect(),
             start: format!("{} ago", span(length)),
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::time::{since, span};
 use crate::fleet::{
-    Checkpointing, Entry, Facts, JobProblem, Listed, Reachability, Status, Verdict,
+    CheckpointMode, Entry, JobProblem, Listed, Reachability, Status, Summary, Verdict,
 };
 use crate::flink::ClusterName;
 use crate::flink::operator::{OperatorResource, ResourceKind};
@@ -22,7 +22,14 @@ pub struct Note {
     pub text: String,
 }
 
-impl ClusterRow<'_> {
+impl<'a> ClusterRow<'a> {
+    pub fn of(entry: &'a Entry) -> Self {
+        Self {
+            entry,
+            status: entry.status(),
+        }
+    }
+
     pub fn name(&self) -> &str {
         self.entry.name.as_str()
     }
@@ -178,8 +185,8 @@ impl JobRow<'_> {
         }
     }
 
-    pub fn facts(&self) -> Option<&Facts> {
-        self.listed.health.facts.as_deref()
+    pub fn summary(&self) -> Option<&Summary> {
+        self.listed.health.summary()
     }
 
     pub fn is_archived(&self) -> bool {
@@ -198,7 +205,8 @@ impl JobRow<'_> {
             .owner_of(self.listed.job.jid)
     }
 
-    /// Lowest first: sick and still live, just failed, out of sight, between states, running, ended, archived.
+    /// Lowest first: sick and still live, just failed, out of sight, between states, running,
+    /// ended, archived.
     pub fn urgency(&self) -> i64 {
         match (self.listed.health.verdict, self.listed.state) {
             (Verdict::Sick, _) => i64::from(!self.is_live()),
@@ -231,10 +239,11 @@ impl JobRow<'_> {
     }
 
     pub fn reasons(&self) -> Vec<Explanation> {
-        let (facts, tasks) = (self.facts(), &self.listed.job.tasks);
+        let summary = self.summary();
+        let tasks = &self.listed.job.tasks;
         let exception = || {
-            facts
-                .and_then(|facts| facts.last_exception.as_ref())
+            summary
+                .and_then(Summary::last_exception)
                 .map(|last| last.message())
         };
         let reason = |problem| match problem {
@@ -249,8 +258,8 @@ impl JobRow<'_> {
                 tab: "exceptions",
             },
             JobProblem::TasksNotRunning => {
-                let wait = facts
-                    .and_then(|facts| Some(facts.now - facts.not_running_since?))
+                let wait = summary
+                    .and_then(Summary::not_running_for)
                     .unwrap_or_default();
                 let overview = &self.cluster.status.overview;
                 let slots = match overview.taskmanagers {
@@ -273,8 +282,8 @@ impl JobRow<'_> {
                 }
             }
             JobProblem::CheckpointsStalled => {
-                let age = span(self.listed.health.checkpoint_age().unwrap_or_default());
-                let failure = facts.and_then(|facts| facts.checkpoint_failure.as_ref());
+                let age = span(self.listed.health.checkpoint_age.unwrap_or_default());
+                let failure = summary.and_then(Summary::checkpoint_failure);
                 let text = format!(
                     "none completed for {age}. {}",
                     failure.map_or("", |failure| &failure.message)
@@ -298,14 +307,14 @@ impl JobRow<'_> {
     }
 
     pub fn checkpoint(&self) -> String {
-        let Some(facts) = self.facts() else {
+        let Some(summary) = self.summary() else {
             return String::new();
         };
-        match (facts.last_checkpoint, facts.checkpointing) {
-            (Some(last), _) => format!("{} ago", span(facts.now - last.timestamp)),
-            (None, Checkpointing::Batch) => "batch".into(),
-            (None, Checkpointing::Off) => "off".into(),
-            (None, _) if facts.checkpoints_read.is_some() => "none".into(),
+        match (summary.last_checkpoint, summary.checkpointing) {
+            (Some(last), _) => format!("{} ago", span(summary.now - last.timestamp)),
+            (None, CheckpointMode::Batch) => "batch".into(),
+            (None, CheckpointMode::Off) => "off".into(),
+            (None, _) if summary.checkpoints_read().is_some() => "none".into(),
             (None, _) => String::new(),
         }
     }

@@ -38,6 +38,14 @@ pub fn words(search: &str) -> Result<Vec<Word>, Rejection> {
     }
 }
 
+pub fn finds_job(words: &[&Word], row: &JobRow<'_>) -> bool {
+    if words.is_empty() {
+        return true;
+    }
+    let name = row.listed.job.name.to_lowercase();
+    words.iter().all(|word| word.finds_job(row, &name))
+}
+
 /// Of a pasted URL, the job or else the cluster.
 fn subject_of(word: &str) -> &str {
     let parts = || word.split(['/', '#', '?', '=', '&']);
@@ -67,7 +75,7 @@ impl Word {
     }
 
     /// `name` is the job's, in lower case.
-    pub fn finds_job(&self, JobRow { listed, .. }: &JobRow<'_>, name: &str) -> bool {
+    fn finds_job(&self, JobRow { listed, .. }: &JobRow<'_>, name: &str) -> bool {
         self.is_in(name)
             || self.starts(listed.state.name())
             || self.may_be_id && listed.job.jid.to_string().contains(&self.text)

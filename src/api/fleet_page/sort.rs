@@ -28,6 +28,7 @@ pub struct Sort {
     is_reversed: bool,
 }
 
+/// Compared from left to right. Each column fills the places that it needs.
 type Value<'a> = (i64, &'a str, i64);
 /// Only one of the two is set.
 pub type SortKey<'a> = (Option<Value<'a>>, Option<Reverse<Value<'a>>>);
@@ -52,31 +53,31 @@ impl Sort {
     }
 
     pub fn of_job<'a>(self, row: &JobRow<'a>) -> SortKey<'a> {
-        let (job, health) = (row.listed.job, &row.listed.health);
+        let job = row.listed.job;
+        let health = &row.listed.health;
+        let last_change = if row.is_live() {
+            job.start_time
+        } else {
+            job.end_time
+        };
         self.key(match self.column {
-            Column::Health | Column::Version => (
-                row.urgency(),
-                "",
-                !if row.is_live() {
-                    job.start_time
-                } else {
-                    job.end_time
-                },
-            ),
+            Column::Health | Column::Version => (row.urgency(), "", newest_first(last_change)),
             Column::Name => (0, &*job.name, 0),
             Column::Cluster => (0, row.cluster.name(), row.urgency()),
             Column::State => (row.listed.state as i64, "", 0),
             Column::Restarts => (health.restarts().map_or(-1, i64::from), "", 0),
-            Column::Checkpoint => (health.checkpoint_age().unwrap_or(-1), "", 0),
-            Column::Age => (!job.start_time, "", 0),
+            Column::Checkpoint => (health.checkpoint_age.unwrap_or(-1), "", 0),
+            Column::Age => (newest_first(job.start_time), "", 0),
         })
     }
 
     pub fn of_cluster<'a>(self, row: &'a ClusterRow<'a>, sick_jobs: usize) -> SortKey<'a> {
+        // It outweighs any difference in reachability.
+        const ONE_SICK_JOB: i64 = 8;
         let urgency = (
             i64::from(!row.is_in_trouble()),
             "",
-            -(sick_jobs as i64) * 8 + row.status.reachability() as i64,
+            -(sick_jobs as i64) * ONE_SICK_JOB + row.status.reachability() as i64,
         );
         match self.column {
             Column::Cluster => self.key((0, row.name(), 0)),
@@ -93,4 +94,8 @@ impl Sort {
             (Some(value), None)
         }
     }
+}
+
+fn newest_first(time: i64) -> i64 {
+    time.saturating_neg()
 }

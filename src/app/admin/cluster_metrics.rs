@@ -55,7 +55,8 @@ pub(super) fn collect(
     };
     count_statuses("", gateway.metrics.unrouted.counts());
     for cluster in gateway.snapshot.load().registry.clusters() {
-        let (name, usage) = (cluster.spec.name.as_str(), cluster.backend.pool.usage());
+        let name = cluster.spec.name.as_str();
+        let usage = cluster.backend.pool.usage();
         clusters.inc();
         let counts = cluster.statuses.counts();
         // A site reports on its own clusters.
@@ -88,7 +89,7 @@ pub(super) fn collect(
     for site in gateway.fleet.site_states() {
         site_up
             .with_label_values(&[site.name.as_str()])
-            .set(site.error().is_none().into());
+            .set((!site.is_down()).into());
     }
     let collectors: [&dyn Collector; 8] = [
         &site_up,

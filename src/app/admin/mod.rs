@@ -55,26 +55,24 @@ impl Admin {
                 unready("waiting for the first list from Kubernetes; see the log\n")
             }
             "/readyz" | "/healthz" => body::response(StatusCode::OK, TEXT, "ok\n"),
-            "/metrics" => match self.scrape() {
-                Ok(text) => match self
-                    .gateway
-                    .budget
-                    .own_work(Arc::default(), Priority::Poll)
-                    .charge(Resource::Memory, text.capacity())
-                {
-                    Ok(charge) => {
-                        body::response(StatusCode::OK, TEXT_FORMAT, charge.attach_to(text))
-                    }
-                    Err(exhausted) => {
-                        error(StatusCode::SERVICE_UNAVAILABLE, &exhausted.to_string())
-                    }
-                },
-                Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, &cause.to_string()),
-            },
+            "/metrics" => self.metrics(),
             _ => error(
                 StatusCode::NOT_FOUND,
-                "this is the admin port, with /metrics, /healthz and /readyz; Flink is on the `listen` port",
+                "this is the admin port, with /metrics, /healthz and /readyz; Flink is on the \
+                 `listen` port",
             ),
+        }
+    }
+
+    fn metrics(&self) -> Response {
+        let text = match self.scrape() {
+            Ok(text) => text,
+            Err(cause) => return error(StatusCode::INTERNAL_SERVER_ERROR, &cause.to_string()),
+        };
+        let payer = self.gateway.budget.own_work(Arc::default(), Priority::Poll);
+        match payer.charge(Resource::Memory, text.capacity()) {
+            Ok(charge) => body::response(StatusCode::OK, TEXT_FORMAT, charge.attach_to(text)),
+            Err(exhausted) => error(StatusCode::SERVICE_UNAVAILABLE, &exhausted.to_string()),
         }
     }
 
@@ -121,17 +119,15 @@ impl Admin {
             "Lines that a slow log reader missed.",
         ))?;
         let budget = self.gateway.budget;
-        let parts = Resource::VARIANTS
-            .iter()
-            .map(|part| (part.into(), budget.used(*part), budget.capacity(*part)));
-        for (name, taken, size) in parts.chain([(
-            "client_memory",
-            self.clients.memory.used(),
-            budget.plan.clients.memory,
-        )]) {
+        let set = |name: &str, taken: usize, size: usize| {
             used.with_label_values(&[name]).set(taken as i64);
             capacity.with_label_values(&[name]).set(size as i64);
+        };
+        for part in Resource::VARIANTS {
+            set(part.into(), budget.used(*part), budget.capacity(*part));
         }
+        let client_memory = self.clients.memory.used();
+        set("client_memory", client_memory, budget.plan.clients.memory);
         evicted.inc_by(self.clients.evictions.load(Relaxed));
         dropped.inc_by(dropped_log_lines());
         Ok([

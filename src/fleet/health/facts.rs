@@ -28,8 +28,6 @@ pub enum Checkpointing {
 #[derive(Clone, Default)]
 pub struct Facts {
     pub(super) problems: JobProblems,
-    /// For the job of another gateway, which has judged it.
-    pub(super) is_known_at_site: Option<bool>,
 
     /// At the last poll.
     pub now: i64,
@@ -74,7 +72,8 @@ pub struct Facts {
 impl Facts {
     pub(super) fn note_poll(&mut self, job: &Job) {
         let modified = millis(job.last_modification);
-        // The change came after the poll before this one. A job with no tasks yet has no time of change at all.
+        // The change came after the poll before this one. A job with no tasks yet has no time of
+        // change at all.
         let since = Some(modified.max(self.now)).filter(|since| *since > 0);
         let are_running = job.state == JobState::Running
             && job.tasks.total > 0
@@ -99,7 +98,9 @@ impl Facts {
             self.not_running_since
                 .get_or_insert(since.unwrap_or(first_seen));
         }
-        (self.state, self.tasks, self.modified) = (job.state, job.tasks.clone(), modified);
+        self.state = job.state;
+        self.tasks = job.tasks.clone();
+        self.modified = modified;
         if matches!(job.job_type, Some(JobType::Batch)) {
             self.checkpointing = Checkpointing::Batch;
         }
@@ -133,7 +134,8 @@ impl Facts {
         attempts.sort_by_key(|attempt| attempt.began);
         attempts.dedup_by_key(|attempt| attempt.began);
         self.attempts = attempts[attempts.len().saturating_sub(REMEMBERED)..].to_vec();
-        (self.checkpoints_read, self.failed_checkpoint_reads) = (Some(self.now), 0);
+        self.checkpoints_read = Some(self.now);
+        self.failed_checkpoint_reads = 0;
     }
 
     pub fn note_unreadable_checkpoints(&mut self) {
@@ -170,7 +172,8 @@ impl Facts {
         self.failures
             .drain(..self.failures.len().saturating_sub(REMEMBERED));
         self.last_exception = entries.into_iter().next().or(self.last_exception.take());
-        (self.exceptions_read, self.has_failed_to_read) = (Some(self.now - CACHED), false);
+        self.exceptions_read = Some(self.now - CACHED);
+        self.has_failed_to_read = false;
     }
 
     pub fn note_unreadable_exceptions(&mut self, may_be_too_large: bool) {
@@ -188,7 +191,8 @@ impl Facts {
     }
 
     pub fn note_restarts(&mut self, restarts: u32) {
-        (self.failure_count, self.has_lost_count) = (self.failure_count.max(restarts), false);
+        self.failure_count = self.failure_count.max(restarts);
+        self.has_lost_count = false;
     }
 
     /// After failures. A failed job's last one was followed by none.
@@ -205,38 +209,8 @@ impl Facts {
             .map_or(self.started, |checkpoint| checkpoint.timestamp)
     }
 
-    /// `None` unless the job should be making checkpoints.
-    pub fn checkpoint_age(&self) -> Option<i64> {
-        let is_expected =
-            self.state.is_live() && matches!(self.checkpointing, Checkpointing::On(_));
-        self.checkpoints_read
-            .filter(|_| is_expected)
-            .map(|_| (self.now - self.last_progress()).max(0))
-    }
-
     /// Whether the job's state has changed since its exceptions were read.
     pub(super) fn may_have_new_exceptions(&self) -> bool {
         self.exceptions_read < Some(self.modified)
-    }
-
-    pub(super) fn size(&self) -> usize {
-        let exception = self
-            .last_exception
-            .as_ref()
-            .map_or(0, |last| last.stacktrace.len() + last.task.len());
-        let savepoint = self
-            .last_savepoint
-            .as_ref()
-            .map_or(0, |last| last.path.len());
-        let failure = self
-            .checkpoint_failure
-            .as_ref()
-            .map_or(0, |last| last.message.len());
-        size_of::<Self>()
-            + size_of_val(&*self.attempts)
-            + 8 * self.failures.capacity()
-            + exception
-            + savepoint
-            + failure
     }
 }

@@ -14,5 +14,5 @@ pub use facts::{Checkpointing, Facts};
 pub use problem::{JobProblem, unix_millis};
 pub use report::{Report, Verdict};
 pub use schedule::Check;
-pub use summary::Summary;
+pub use summary::{CheckpointMode, Detail, Summary};
 pub use tracker::{Run, Tracker};

@@ -1,13 +1,14 @@
-//! A job's health as the lists, the page and the metrics show it.
+//! A job's health as it is shown: its summary, judged against the state of its cluster.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::Serialize;
 use strum::EnumString;
 
-use super::facts::Facts;
 use super::problem::{JobProblem, JobProblems, has_failed_recently};
+use super::summary::{CheckpointMode, Summary};
+use crate::flink::job_details::millis;
 use crate::flink::wire::Job;
 
 /// A missed poll or two does not take back a problem.
@@ -22,46 +23,55 @@ pub enum Verdict {
     Ok,
 }
 
-pub struct Report {
+pub struct Report<'a> {
     pub verdict: Verdict,
+    /// Milliseconds since the last good checkpoint, or else since the job's start. `None` unless
+    /// the job should be making checkpoints.
+    pub checkpoint_age: Option<i64>,
     problems: JobProblems,
-    pub facts: Option<Arc<Facts>>,
+    summary: Option<Cow<'a, Summary>>,
 }
 
-impl Report {
+impl<'a> Report<'a> {
     pub const ARCHIVED: Self = Self {
         verdict: Verdict::Ok,
+        checkpoint_age: None,
         problems: JobProblems::NONE,
-        facts: None,
+        summary: None,
     };
 
-    /// `silence` is for how long the cluster has not responded, if it does not.
-    pub fn of(job: &Job, facts: Option<Arc<Facts>>, silence: Option<Duration>) -> Self {
-        let mut problems = facts
-            .as_ref()
-            .map(|facts| facts.problems)
-            .unwrap_or_default();
-        if job.state.is_live() && silence.is_some_and(|silence| silence > PROBLEMS_OUTLAST_SILENCE)
-        {
-            problems = JobProblems::NONE;
-        }
-        let is_named = facts.is_none() || problems.has(JobProblem::Failed);
-        problems.set(JobProblem::Failed, is_named && has_failed_recently(job));
-        let is_known = !job.state.is_live()
-            || silence.is_none()
-                && facts.as_ref().is_some_and(|facts| {
-                    facts.is_known_at_site.unwrap_or_else(|| facts.is_known())
-                });
-        let verdict = match problems.iter().next() {
-            Some(_) => Verdict::Sick,
-            None if is_known => Verdict::Ok,
-            None => Verdict::Unknown,
+    /// `silence` is for how long the cluster has been down, if it is.
+    pub fn of(job: &Job, summary: Option<Cow<'a, Summary>>, silence: Option<Duration>) -> Self {
+        let is_live = job.state.is_live();
+        let is_outdated = is_live && silence.is_some_and(|time| time > PROBLEMS_OUTLAST_SILENCE);
+        let mut problems = match &summary {
+            Some(summary) if !is_outdated => summary.problems(),
+            _ => JobProblems::NONE,
+        };
+        // A summary leaves out a failure that has been dealt with. Without one, any failure counts.
+        let may_have_failed = summary.is_none() || problems.has(JobProblem::Failed);
+        let has_failed = may_have_failed && has_failed_recently(job);
+        problems.set(JobProblem::Failed, has_failed);
+
+        let is_known = silence.is_none() && summary.as_deref().is_some_and(Summary::is_known);
+        let verdict = if problems != JobProblems::NONE {
+            Verdict::Sick
+        } else if is_known || !is_live {
+            Verdict::Ok
+        } else {
+            Verdict::Unknown
         };
         Self {
             verdict,
+            checkpoint_age: summary.as_deref().and_then(|it| checkpoint_age(job, it)),
             problems,
-            facts,
+            summary,
         }
+    }
+
+    /// `None` if the job's checkpoints and exceptions are not being read.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.summary.as_deref()
     }
 
     pub fn problems(&self) -> impl Iterator<Item = JobProblem> + use<> {
@@ -69,11 +79,17 @@ impl Report {
     }
 
     pub fn restarts(&self) -> Option<u32> {
-        self.facts.as_ref()?.restarts()
+        self.summary()?.restarts
     }
+}
 
-    /// In milliseconds.
-    pub fn checkpoint_age(&self) -> Option<i64> {
-        self.facts.as_ref()?.checkpoint_age()
-    }
+fn checkpoint_age(job: &Job, summary: &Summary) -> Option<i64> {
+    let is_expected = job.state.is_live()
+        && summary.checkpointing == CheckpointMode::On
+        && summary.checkpoints_read().is_some();
+    let progress = match summary.last_checkpoint {
+        Some(checkpoint) => checkpoint.timestamp,
+        None => millis(job.start_time),
+    };
+    is_expected.then(|| (summary.now - progress).max(0))
 }

@@ -1,4 +1,5 @@
-//! When a problem begins and when it ends. Each ends only on a sign of recovery, so that a verdict does not flap.
+//! When a problem begins and when it ends. Each ends only on a sign of recovery, so that a verdict
+//! does not flap.
 
 use super::facts::{Checkpointing, Facts};
 use super::problem::{JobProblem, MINUTE, SECOND};

@@ -1,4 +1,5 @@
-//! Which of a job's routes to read, and how often. Only time and the job itself make a read due, never a client.
+//! Which of a job's routes to read, and how often. Only time and the job itself make a read
+//! due, never a client.
 
 use std::time::Duration;
 
@@ -59,7 +60,8 @@ impl Facts {
         }
     }
 
-    /// Checks follow polls, so each pause is a little under a whole number of the usual poll intervals.
+    /// Checks follow polls, so each pause is a little under a whole number of the usual poll
+    /// intervals.
     pub(super) fn postpone(&mut self, check: Check, now: Instant) {
         let seconds = match check {
             Check::Restarts => 295,

@@ -1,12 +1,13 @@
 //! Plays a job's life to the rules, at the pace of the real polls and checks.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::problem::JobProblem::{self, *};
-use super::{Check, Checkpointing, Report, Tracker, Verdict};
+use super::{Check, Checkpointing, Detail, Report, Tracker, Verdict};
 use crate::flink::wire::Job;
 
 /// In seconds, as are all times here.
@@ -36,6 +37,11 @@ fn parse<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_str(&value.to_string()).unwrap()
 }
 
+fn report(tracker: &Tracker, job: &Job) -> Report<'static> {
+    let summary = tracker.summary(job, Detail::Brief);
+    Report::of(job, summary.map(Cow::Owned), None)
+}
+
 fn at(time: i64) -> i64 {
     (START + time) * 1000
 }
@@ -48,7 +54,8 @@ impl Life {
         };
         parse(json!({
             "jid": "0".repeat(32), "state": state, "start-time": at(0), "duration": now * 1000,
-            "last-modification": at((1..=now).rev().find(changed).unwrap_or(0)), "tasks": {"total": 1, task: 1},
+            "last-modification": at((1..=now).rev().find(changed).unwrap_or(0)),
+            "tasks": {"total": 1, task: 1},
         }))
     }
 
@@ -62,17 +69,23 @@ impl Life {
                 .find(|(_, is_good)| *is_good == good)
                 .map(|(time, _)| time)
         };
-        let attempt = |(time, is_good): (i64, bool)| json!({"trigger_timestamp": time, "end_to_end_duration": 1, "status": if is_good { "COMPLETED" } else { "FAILED" }});
+        let attempt = |(time, is_good): (i64, bool)| {
+            let status = if is_good { "COMPLETED" } else { "FAILED" };
+            json!({"trigger_timestamp": time, "end_to_end_duration": 1, "status": status})
+        };
+        let failure = |time| json!({"failure_timestamp": time, "failure_message": "declined"});
         json!({"history": made.clone().take(10).map(attempt).collect::<Value>(), "latest": {
             "completed": latest(true).map(|time| json!({"id": time, "latest_ack_timestamp": time})),
-            "failed": latest(false).map(|time| json!({"failure_timestamp": time, "failure_message": "declined"})),
+            "failed": latest(false).map(failure),
         }})
     }
 
-    /// Watches it from `from` to `to`. Gives each change of its problems with the time, and the number of requests.
+    /// Watches it from `from` to `to`. Gives each change of its problems with the time, and the
+    /// number of requests.
     async fn watch(&self, from: i64, to: i64) -> (Vec<(i64, Vec<JobProblem>)>, usize) {
-        let (tracker, mut changes, mut requests) =
-            (Tracker::default(), vec![(0, Vec::<JobProblem>::new())], 0);
+        let tracker = Tracker::default();
+        let mut changes = vec![(0, Vec::<JobProblem>::new())];
+        let mut requests = 0;
         for now in (from..to).step_by(10) {
             let job = self.job(now);
             tracker.follow(std::slice::from_ref(&job));
@@ -81,17 +94,23 @@ impl Life {
                 let past = self.failures.iter().rev().filter(|time| **time <= now);
                 tracker.update(run, |facts| match (check, self.interval) {
                     (Check::CheckpointConfig, None) => facts.checkpointing = Checkpointing::Batch,
-                    (Check::CheckpointConfig, Some(interval)) => facts.note_checkpoint_config(parse(
-                        json!({"interval": interval.saturating_mul(1000), "timeout": self.timeout * 1000}),
-                    )),
-                    (Check::Checkpoints, _) => facts.judge_checkpoints(parse(self.checkpoints(now))),
-                    (Check::Exceptions, _) => facts.judge_exceptions(parse(
-                        json!({"entries": past.take(16).map(|time| json!({"timestamp": at(*time)})).collect::<Value>()}),
-                    )),
+                    (Check::CheckpointConfig, Some(interval)) => {
+                        let interval = interval.saturating_mul(1000);
+                        let config = json!({"interval": interval, "timeout": self.timeout * 1000});
+                        facts.note_checkpoint_config(parse(config));
+                    }
+                    (Check::Checkpoints, _) => {
+                        facts.judge_checkpoints(parse(self.checkpoints(now)))
+                    }
+                    (Check::Exceptions, _) => {
+                        let entry = |time: &i64| json!({"timestamp": at(*time)});
+                        let entries: Value = past.take(16).map(entry).collect();
+                        facts.judge_exceptions(parse(json!({"entries": entries})));
+                    }
                     (Check::Restarts, _) => facts.note_restarts(past.count() as u32),
                 });
             }
-            let report = Report::of(&job, tracker.facts(&job), None);
+            let report = report(&tracker, &job);
             assert!(report.verdict != Verdict::Unknown || now < 30, "at {now}");
             let problems: Vec<JobProblem> = report.problems().collect();
             if changes.last().unwrap().1 != problems {
@@ -279,22 +298,19 @@ fn a_failure_stays_dealt_with_when_the_rerun_has_finished() {
     let now = super::problem::unix_millis();
     let run = |id: &str, state: &str, start: i64| -> Job {
         parse(
-            json!({"jid": id.repeat(32), "name": "nightly", "state": state, "start-time": start, "end-time": start + 10}),
+            json!({"jid": id.repeat(32), "name": "nightly", "state": state,
+                   "start-time": start, "end-time": start + 10}),
         )
     };
-    let (tracker, jobs) = (
-        Tracker::default(),
-        [
-            run("1", "FAILED", now - 100),
-            run("2", "FINISHED", now - 50),
-        ],
-    );
+    let tracker = Tracker::default();
+    let jobs = [
+        run("1", "FAILED", now - 100),
+        run("2", "FINISHED", now - 50),
+    ];
     for (listed, expected) in [(1, vec![Failed]), (2, vec![])] {
         tracker.follow(&jobs[..listed]);
         assert_eq!(
-            Report::of(&jobs[0], tracker.facts(&jobs[0]), None)
-                .problems()
-                .collect::<Vec<_>>(),
+            report(&tracker, &jobs[0]).problems().collect::<Vec<_>>(),
             expected
         );
     }
@@ -352,8 +368,10 @@ fn a_read_that_flinks_cache_may_have_served_is_not_an_ended_jobs_last() {
 #[test]
 fn a_job_that_is_first_seen_before_it_has_tasks_is_not_sick() {
     for state in ["INITIALIZING", "CREATED"] {
-        let job = json!({"jid": "0".repeat(32), "state": state, "start-time": at(0), "duration": 300, "last-modification": 0});
-        let (job, mut facts) = (parse(job), super::facts::Facts::default());
+        let job = json!({"jid": "0".repeat(32), "state": state, "start-time": at(0),
+                         "duration": 300, "last-modification": 0});
+        let job = parse(job);
+        let mut facts = super::facts::Facts::default();
         facts.note_checkpoint_config(parse(json!({"interval": 10_000, "timeout": 600_000})));
         facts.judge_poll(&job);
         assert!(!facts.problems.has(TasksNotRunning), "{state}");

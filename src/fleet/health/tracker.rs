@@ -1,7 +1,6 @@
 //! The facts of one cluster's jobs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -9,54 +8,60 @@ use tokio::time::Instant;
 use super::facts::Facts;
 use super::problem::{JobProblem, has_failed_recently};
 use super::schedule::Check;
+use super::summary::{Detail, Summary};
+use crate::fleet::memory::cost;
 use crate::flink::JobId;
 use crate::flink::wire::Job;
 
 /// More could not be checked often enough at the pace that a JobManager is asked.
 const MOST_JOBS: usize = 1000;
 
-/// A job's id and start time: an id may be used again.
+/// One run of a job. An id may be used again.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Run(pub JobId, i64);
+pub struct Run {
+    pub job: JobId,
+    started: i64,
+}
 
 impl Run {
     fn of(job: &Job) -> Self {
-        Self(job.jid, job.start_time)
+        Self {
+            job: job.jid,
+            started: job.start_time,
+        }
     }
 }
 
+/// The facts are boxed, since a node of the tree has room for more jobs than most clusters have.
 #[derive(Default)]
-pub struct Tracker(Mutex<BTreeMap<Run, Arc<Facts>>>);
+pub struct Tracker(Mutex<BTreeMap<Run, Box<Facts>>>);
 
 impl Tracker {
     /// Follows the live jobs, those that failed recently, and those that it saw end.
     pub fn follow(&self, jobs: &[Job]) {
-        let mut runs = self.0.lock();
-        let (mut before, mut started) = (std::mem::take(&mut *runs), HashMap::new());
+        let mut latest_starts = HashMap::new();
         for job in jobs {
-            let latest = started.entry(&job.name).or_insert(job.start_time);
+            let latest = latest_starts.entry(&job.name).or_insert(job.start_time);
             *latest = job.start_time.max(*latest);
         }
-        let (live, ended) = (
-            jobs.iter().filter(|job| job.state.is_live()),
-            jobs.iter().filter(|job| !job.state.is_live()),
-        );
+        let mut runs = self.0.lock();
+        let mut before = std::mem::take(&mut *runs);
+        let live = jobs.iter().filter(|job| job.state.is_live());
+        let ended = jobs.iter().filter(|job| !job.state.is_live());
         for job in live.chain(ended) {
-            let (known, has_failed) = (before.remove(&Run::of(job)), has_failed_recently(job));
-            let Some(mut facts) =
-                known.or_else(|| (job.state.is_live() || has_failed).then(Arc::default))
-            else {
-                continue;
+            let has_failed = has_failed_recently(job);
+            let mut facts = match before.remove(&Run::of(job)) {
+                Some(known) => known,
+                None if job.state.is_live() || has_failed => Box::default(),
+                None => continue,
             };
-            let judged = Arc::make_mut(&mut facts);
-            judged.judge_poll(job);
+            facts.judge_poll(job);
             // A failure is dealt with once a job of that name has been started after it.
-            let is_replaced = started
+            let is_replaced = latest_starts
                 .get(&job.name)
                 .is_some_and(|start| *start >= job.end_time && *start > job.start_time);
-            judged
-                .problems
-                .set(JobProblem::Failed, has_failed && !is_replaced);
+            let is_named = has_failed && !is_replaced;
+            facts.problems.set(JobProblem::Failed, is_named);
             runs.insert(Run::of(job), facts);
             if runs.len() == MOST_JOBS {
                 break;
@@ -64,35 +69,33 @@ impl Tracker {
         }
     }
 
-    pub fn facts(&self, job: &Job) -> Option<Arc<Facts>> {
-        self.0.lock().get(&Run::of(job)).cloned()
+    pub fn summary(&self, job: &Job, detail: Detail) -> Option<Summary> {
+        let runs = self.0.lock();
+        Some(Summary::of(runs.get(&Run::of(job))?, detail))
     }
 
     /// The check that has been due for longest, which then is not due again for a while.
     pub fn take_due(&self) -> Option<(Run, Check)> {
-        let (mut runs, now) = (self.0.lock(), Instant::now());
+        let mut runs = self.0.lock();
+        let now = Instant::now();
         let due = runs.iter().flat_map(|(run, facts)| {
-            facts
-                .due_checks(now)
-                .map(|(since, check)| (since, *run, check))
+            let checks = facts.due_checks(now);
+            checks.map(|(since, check)| (since, *run, check))
         });
         let (_, run, check) = due.min()?;
-        Arc::make_mut(runs.get_mut(&run)?).postpone(check, now);
+        runs.get_mut(&run)?.postpone(check, now);
         Some((run, check))
     }
 
+    /// `None` if the run is no longer followed.
     pub fn update<T>(&self, run: Run, change: impl FnOnce(&mut Facts) -> T) -> Option<T> {
-        self.0
-            .lock()
-            .get_mut(&run)
-            .map(|facts| change(Arc::make_mut(facts)))
+        self.0.lock().get_mut(&run).map(|facts| change(facts))
     }
 
-    pub fn size(&self) -> usize {
-        self.0
-            .lock()
-            .values()
-            .map(|facts| 2 * size_of::<(Run, Arc<Facts>)>() + facts.size())
-            .sum()
+    /// A full summary has all of the texts and lists that the facts have.
+    pub fn cost(&self) -> usize {
+        let runs = self.0.lock();
+        let summaries = runs.values().map(|facts| Summary::of(facts, Detail::Full));
+        summaries.map(|it| size_of::<Facts>() + cost(&it)).sum()
     }
 }

@@ -1,429 +1,212 @@
-//! A hub's side: keeps one site's clusters in the fleet. Each site has a task, so one that is away delays no other.
+//! The calls that a hub keeps making to one site. Each site has a task, so one that hangs delays no
+//! other. It makes at most four calls at a time, however many requests wait for them.
 
-use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use futures_util::future::join;
-use http::header::ACCEPT_ENCODING;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
-use tracing::{info, warn};
+use tokio::time::{Instant, timeout_at};
+use tracing::{debug, info, warn};
 
-use super::listing;
+use super::link::{REFRESH_TIMEOUT, Site};
+use super::listing::ListError;
+use super::search_queue::{SearchOutcome, Waiter};
 use super::wire::ExportQuery;
 use crate::clusters::registry::Cluster;
-use crate::fleet::allowance::Holding;
 use crate::fleet::fetch::TIMEOUT;
-use crate::fleet::member::{Member, Urgency};
-use crate::fleet::misses::Misses;
-use crate::fleet::shared::{REFRESH_GAP, REFRESH_TIMEOUT, Shared};
-use crate::fleet::site_state::SiteState;
-use crate::fleet::status::Status;
-use crate::flink::{ClusterName, JobId, Subject};
-use crate::service::body::Body;
+use crate::fleet::pace::Urgency;
+use crate::fleet::store::Store;
+use crate::fleet::task::{CRASHED, spawn_restarting, wait_until};
+use crate::flink::{ClusterName, Subject};
 use crate::service::budget::Priority;
-use crate::telemetry::Occasional;
 use crate::upstream::Fetcher;
 
 /// With polls off, a hub would not even know the clusters' names.
 const INTERVAL_IF_OFF: Duration = Duration::from_secs(10);
-const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
-/// The site itself waits `REFRESH_TIMEOUT` for a slow cluster.
-const SEARCH_TIMEOUT: Duration = REFRESH_TIMEOUT.saturating_add(Duration::from_secs(1));
-const ASKS_APART: Duration = Duration::from_millis(20);
-/// More would not fit a request line, and all clusters are asked for instead.
+/// A site that is just starting is soon tried again.
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+const REFRESHES_APART: Duration = Duration::from_millis(20);
+/// The reads that have waited for one turn come from several threads, a moment apart.
+const READS_GATHER: Duration = Duration::from_millis(20);
+/// More would not fit in a request line.
 const LONGEST_NAMES: usize = 2500;
 
-pub struct Site {
-    pub state: Arc<SiteState>,
-    /// The site's gateway, as something to send requests to.
-    link: ArcSwap<Cluster>,
-    shared: Arc<Shared>,
-    fetcher: Fetcher,
-    /// Also held while a cluster's status is replaced, which a poll and a search may do at once.
-    memory: Mutex<Holding>,
-    searched: Misses,
-    /// Held for a search on behalf of reads, with the time at which the last one for every id began.
-    search_turn: tokio::sync::Mutex<Option<Instant>>,
-    searches_waiting: AtomicUsize,
-    is_incomplete: AtomicBool,
-    is_retired: AtomicBool,
-    poll_now: Notify,
-    task: OnceLock<AbortHandle>,
+pub fn start(gateway: &Arc<Cluster>, store: &Arc<Store>, fetcher: Fetcher) -> Arc<Site> {
+    let site = Site::new(gateway, store, fetcher);
+    let polled = site.clone();
+    let run = move || {
+        let site = polled.clone();
+        async move {
+            tokio::join!(
+                keep_polling(&site),
+                keep_refreshing(&site),
+                keep_searching(&site, Urgency::Soon),
+                keep_searching(&site, Urgency::Now),
+            );
+        }
+    };
+    let state = site.state.clone();
+    let on_panic = move || state.set_error(Some(CRASHED));
+    site.set_task(spawn_restarting(site.state.name.clone(), run, on_panic));
+    site
 }
 
-impl Site {
-    pub fn start(link: &Arc<Cluster>, shared: &Arc<Shared>, fetcher: Fetcher) -> Arc<Self> {
-        let this = Arc::new(Self {
-            state: SiteState::new(link.spec.name.clone()),
-            link: link.clone().into(),
-            shared: shared.clone(),
-            fetcher,
-            memory: shared.allowance.open(fetcher.budget).into(),
-            searched: Misses::default(),
-            search_turn: None.into(),
-            searches_waiting: 0.into(),
-            is_incomplete: true.into(),
-            is_retired: false.into(),
-            poll_now: Notify::new(),
-            task: OnceLock::new(),
-        });
-        let site = this.clone();
-        let task =
-            tokio::spawn(async move { join(site.keep_polling(), site.keep_refreshing()).await });
-        this.task.get_or_init(|| task.abort_handle());
-        this
-    }
-
-    pub fn update(&self, link: &Arc<Cluster>, has_new_interval: bool) {
-        if !Arc::ptr_eq(&self.link.swap(link.clone()), link) || has_new_interval {
-            self.poll_now.notify_one();
-        }
-    }
-
-    pub fn retire(&self) {
-        self.task.get().inspect(|task| task.abort());
-        self.is_retired.store(true, Relaxed);
-        self.keep_only(|_| false);
-    }
-
-    /// Whether it may have clusters that the hub does not know.
-    pub fn is_incomplete(&self) -> bool {
-        self.is_incomplete.load(Relaxed) || self.is_empty() && self.state.error().is_some()
-    }
-
-    /// Whether it concerns someone who sees these clusters. One that has none may get one for anybody.
-    pub fn concerns(&self, members: &[Arc<Member>]) -> bool {
-        self.is_empty() || members.iter().any(|member| self.owns(member))
-    }
-
-    fn is_empty(&self) -> bool {
-        self.memory.lock().size() == 0
-    }
-
-    pub fn url(&self) -> String {
-        self.link.load().spec.destination.to_string()
-    }
-
-    pub fn owns(&self, member: &Member) -> bool {
-        member
-            .site
-            .as_ref()
-            .is_some_and(|site| Arc::ptr_eq(site, &self.state))
-    }
-
-    async fn keep_polling(&self) {
-        let (mut last_error, mut spread) = (None, 0.5 + fastrand::f64() / 2.0);
-        loop {
-            let began = Instant::now();
-            let error = self.poll(began).await.err();
-            match &error {
-                Some(cause) if error != last_error => {
-                    warn!(site = %self.state.name, error = cause, "a site is away")
+async fn keep_polling(site: &Site) {
+    let name = &site.state.name;
+    let mut last_error = None;
+    // The first pause is cut short at random, which spreads the sites over the interval.
+    let mut part_of_interval = 0.5 + fastrand::f64() / 2.0;
+    loop {
+        let began = Instant::now();
+        let outcome = poll(site, began).await;
+        let interval = site.store.interval.read().unwrap_or(INTERVAL_IF_OFF);
+        let mut pause = interval.min(RETRY_PAUSE);
+        match &outcome {
+            Ok(()) => {
+                if site.state.is_down() && last_error.is_some() {
+                    info!(site = %name, "a site is up again");
                 }
-                None if last_error.is_some() => {
-                    info!(site = %self.state.name, "a site responds again")
-                }
-                _ => {}
+                site.state.set_error(None);
+                pause = interval.mul_f64(part_of_interval);
+                part_of_interval = 1.0;
             }
-            *self.state.error.lock() = error.as_deref().map(Arc::from);
-            let interval = self.shared.interval.read().unwrap_or(INTERVAL_IF_OFF);
-            // One that is just starting is soon tried again.
-            let pause = if error.is_some() {
-                interval.min(2 * REFRESH_GAP)
-            } else {
-                interval.mul_f64(std::mem::replace(&mut spread, 1.0))
-            };
-            last_error = error;
-            let _ = timeout_at(began + pause, self.poll_now.notified()).await;
+            // Once is no news of the site. If it lasts, its list must not pass for the present.
+            Err(error @ ListError::HubIsBusy(_)) if last_error.is_none() => {
+                debug!(site = %name, %error, "a poll was put off");
+            }
+            Err(cause) => {
+                let error = site.set_down(cause);
+                if last_error.as_ref() == Some(cause) {
+                    debug!(site = %name, error, "a poll failed");
+                } else {
+                    warn!(site = %name, error, "a site is down");
+                }
+            }
         }
+        last_error = outcome.err();
+        let _ = timeout_at(began + pause, site.poll_now.notified()).await;
     }
+}
 
-    async fn poll(&self, began: Instant) -> Result<(), String> {
+async fn poll(site: &Site, began: Instant) -> Result<(), ListError> {
+    let query = ExportQuery {
+        applications: site.store.wants_applications(),
+        ..ExportQuery::default()
+    };
+    let listing = site.fetch(query, Priority::Poll, TIMEOUT).await?;
+    // A search may have found a new cluster while this list was under way.
+    site.keep_only(|member| listing.clusters.contains(&member.name) || member.joined > began);
+    site.set_incomplete(listing.is_incomplete);
+    let lists_nothing = listing.clusters.is_empty() && !listing.is_incomplete;
+    if site.state.set_lists_nothing(lists_nothing) && lists_nothing {
+        warn!(
+            site = %site.state.name,
+            "a site lists no clusters; if it has some, check its grant for this gateway's token"
+        );
+    }
+    Ok(())
+}
+
+/// Serves the requests that want a fresh poll of single clusters.
+async fn keep_refreshing(site: &Site) {
+    loop {
+        let requested = site.state.refresh_requests().await;
+        let began = Instant::now();
+        let mut urgency = Urgency::Soon;
+        let mut clusters = Vec::new();
+        let mut length = 0;
+        for name in requested {
+            length += encoded_length(&name);
+            if length > LONGEST_NAMES {
+                site.state.request_refresh(&name);
+            } else if let Some(member) = site.store.member(name.as_str()) {
+                if member.activity().has_urgent_request() {
+                    urgency = Urgency::Now;
+                }
+                member.begin_poll();
+                clusters.push(name);
+            }
+        }
         let query = ExportQuery {
-            applications: self.shared.wants_applications(),
-            ..ExportQuery::default()
-        };
-        let (seen, is_incomplete) = self.fetch(query, Priority::Poll, LISTING_TIMEOUT).await?;
-        self.keep_only(|member| seen.contains(&member.name) || member.joined > began);
-        self.is_incomplete.store(is_incomplete, Relaxed);
-        Ok(())
-    }
-
-    /// Serves all who have asked for a fresh poll of one of its clusters, with one call at a time.
-    async fn keep_refreshing(&self) {
-        loop {
-            self.state.on_ask.notified().await;
-            let (began, names) = (
-                Instant::now(),
-                std::mem::take(&mut *self.state.asked.lock()),
-            );
-            if names.is_empty() || self.state.error().is_some() {
-                continue;
-            }
-            let members: Vec<_> = names
-                .iter()
-                .filter_map(|name| self.shared.member(name.as_str()))
-                .collect();
-            let is_urgent = members
-                .iter()
-                .any(|member| member.demand().urgent > member.demand().begun);
-            members.iter().for_each(|member| _ = member.begin_poll());
-            let refresh = Some(if is_urgent {
-                Urgency::Now
-            } else {
-                Urgency::Soon
-            });
-            let query = ExportQuery {
-                clusters: self.list_of(names.iter()),
-                refresh,
-                ..ExportQuery::default()
-            };
-            if self
-                .fetch(query, Priority::Poll, SEARCH_TIMEOUT)
-                .await
-                .is_err()
-            {
-                self.poll_now.notify_one();
-            }
-            sleep(ASKS_APART.saturating_sub(began.elapsed())).await;
-        }
-    }
-
-    /// Has the site refresh its fleet, unless it has done so for this id since then. False if it does not respond.
-    pub async fn search(&self, subject: Subject, since: Instant, urgency: Urgency) -> bool {
-        // Reads take turns, and those that have gathered meanwhile share one call for the whole list.
-        let mut turn = None;
-        if urgency == Urgency::Soon {
-            self.searches_waiting.fetch_add(1, Relaxed);
-            scopeguard::defer!(self.searches_waiting.fetch_sub(1, Relaxed););
-            turn = Some(self.search_turn.lock().await);
-        }
-        let is_a_job = matches!(subject, Subject::Job(_));
-        let last_whole = turn.as_deref().copied().flatten();
-        if self.state.error().is_some() {
-            return false;
-        }
-        if self
-            .searched
-            .within(subject, Duration::MAX)
-            .max(last_whole.filter(|_| is_a_job))
-            >= Some(since)
-        {
-            return true;
-        }
-        let mut query = ExportQuery {
+            clusters: Some(site.own_names(&clusters)),
             refresh: Some(urgency),
             ..ExportQuery::default()
         };
-        match subject {
+        if !site.state.is_down()
+            && let Err(error) = site.fetch(query, Priority::Poll, REFRESH_TIMEOUT).await
+        {
+            debug!(site = %site.state.name, %error, "a refresh failed");
+            site.poll_now.notify_one();
+        }
+        wait_until(began + REFRESHES_APART).await;
+    }
+}
+
+/// With the comma after it, which is percent-encoded.
+fn encoded_length(name: &ClusterName) -> usize {
+    name.as_str().len() + "%2C".len()
+}
+
+/// Serves the requests that want the site's whole fleet searched.
+async fn keep_searching(site: &Site, urgency: Urgency) {
+    let gather = match urgency {
+        Urgency::Soon => READS_GATHER,
+        Urgency::Now => Duration::ZERO,
+    };
+    loop {
+        let batch = site.search_queue(urgency).next_batch(gather).await;
+        let outcome = search(site, search_query(site, &batch, urgency)).await;
+        debug!(site = %site.state.name, requests = batch.len(), ?outcome, "a site was searched");
+        for waiter in batch {
+            let _ = waiter.reply.send(outcome);
+        }
+    }
+}
+
+/// For one id the site sends only the clusters that matter. For several it sends them all.
+fn search_query(site: &Site, batch: &[Waiter], urgency: Urgency) -> ExportQuery {
+    let mut query = ExportQuery {
+        refresh: Some(urgency),
+        ..ExportQuery::default()
+    };
+    for waiter in batch {
+        match waiter.subject {
             Subject::Job(id) => query.job = Some(id),
             Subject::Application(id) => query.application = Some(id),
         }
-        let is_whole = turn.is_some() && self.searches_waiting.load(Relaxed) > 0;
-        if !is_whole {
-            // Those that had it must say whether they still do.
-            let holders: Vec<_> = self
-                .shared
-                .holders(subject)
-                .filter(|member| self.owns(member))
-                .collect();
-            query.clusters = self.list_of(holders.iter().map(|member| &member.name));
-        } else if let Some(last_whole) = last_whole {
-            sleep_until(last_whole + REFRESH_GAP).await;
-        }
-        let began = Instant::now();
-        match self.fetch(query, Priority::Ordinary, SEARCH_TIMEOUT).await {
-            Ok((_, is_incomplete)) => _ = self.is_incomplete.fetch_or(is_incomplete, Relaxed),
-            // So that the next request does not wait for it too.
-            Err(error) => {
-                *self.state.error.lock() = Some(error.into());
-                self.poll_now.notify_one();
-                return false;
-            }
-        }
-        self.searched.note(subject, began);
-        if let Some(mut turn) = turn.filter(|_| is_whole) {
-            *turn = Some(began);
-        }
-        true
     }
-
-    /// Until the next poll, the job's health has its stack trace and its history.
-    pub async fn fetch_details(&self, cluster: &ClusterName, job: JobId) {
-        if self.state.error().is_none() {
-            let query = ExportQuery {
-                clusters: self.list_of([cluster]),
-                details: Some(job),
-                ..ExportQuery::default()
-            };
-            let _ = self.fetch(query, Priority::Ordinary, REFRESH_GAP).await;
-        }
-    }
-
-    fn list_of<'a>(&self, clusters: impl IntoIterator<Item = &'a ClusterName>) -> Option<String> {
-        let names: Vec<_> = clusters
-            .into_iter()
-            .map(|name| self.state.own_name(name))
+    if let Some(subject) = query.subject()
+        && batch.iter().all(|waiter| waiter.subject == subject)
+    {
+        // Those that had it must say whether they still do.
+        let holders = site.store.holders(subject).into_iter();
+        let holders: BTreeSet<_> = holders
+            .filter(|member| site.owns(member))
+            .map(|member| member.name.clone())
             .collect();
-        Some(names.join(",")).filter(|list| list.len() + 2 * names.len() <= LONGEST_NAMES)
+        if holders.iter().map(encoded_length).sum::<usize>() <= LONGEST_NAMES {
+            query.clusters = Some(site.own_names(&holders));
+        }
     }
+    query
+}
 
-    /// Gives the clusters that it was told of, and whether the site may have more than it knows or the hub can hold.
-    async fn fetch(
-        &self,
-        query: ExportQuery,
-        priority: Priority,
-        limit: Duration,
-    ) -> Result<(HashSet<ClusterName>, bool), String> {
-        let (link, asked) = (self.link.load_full(), Instant::now());
-        let query = serde_urlencoded::to_string(ExportQuery {
-            url: self.url(),
-            ..query
-        });
-        let request = http::Request::get(format!("/export?{}", query.unwrap_or_default()))
-            .header(ACCEPT_ENCODING, "gzip");
-        let request = request
-            .body(Body::default())
-            .map_err(|error| error.to_string())?;
-        let fetching = async {
-            let response = self
-                .fetcher
-                .open(priority, &link, request, TIMEOUT)
-                .await
-                .map_err(|failure| failure.to_string())?;
-            let (payer, mut seen, mut fits) = (
-                self.fetcher.budget.own_work(Arc::default(), priority),
-                HashSet::new(),
-                true,
-            );
-            let take = |name: ClusterName, status| match self.take(&name, status) {
-                true => _ = seen.insert(name),
-                false => fits = false,
-            };
-            let is_incomplete =
-                listing::read(response, &self.state.name, asked, &payer, take).await?;
-            Ok((seen, is_incomplete || !fits))
-        };
-        timeout(limit, fetching)
-            .await
-            .map_err(|_| "it did not list its clusters in time; see its log")?
+async fn search(site: &Site, query: ExportQuery) -> SearchOutcome {
+    if site.state.is_down() {
+        return SearchOutcome::Incomplete;
     }
-
-    /// False if there is no memory for another cluster.
-    fn take(&self, name: &ClusterName, mut status: Status) -> bool {
-        let mut members = self.shared.members.write();
-        // A request's search may outlive the site.
-        if self.is_retired.load(Relaxed) {
-            return true;
-        }
-        let known = members.get(name).cloned();
-        // A name that this gateway has for a cluster of its own stays that cluster's.
-        if known.as_ref().is_some_and(|member| !self.owns(member))
-            || self.shared.managed.load().contains_key(name)
-        {
-            return true;
-        }
-        let before = known
-            .as_ref()
-            .map(|member| member.last_poll())
-            .unwrap_or_default();
-        // A slow list, or one from another of the site's replicas, must not undo what a request has just learned.
-        let is_needed = |member: &Arc<Member>| {
-            member.touched().is_some()
-                || before
-                    .began
-                    .is_some_and(|began| began.elapsed() < 2 * SEARCH_TIMEOUT)
-        };
-        if status.began < before.began && !status.is_absent && known.as_ref().is_some_and(is_needed)
-        {
-            if !status
-                .jobs
-                .iter()
-                .map(|job| job.jid)
-                .eq(before.jobs.iter().map(|job| job.jid))
-            {
-                return true;
-            }
-            let Status {
-                summaries,
-                managed,
-                size,
-                ..
-            } = status;
-            status = Status {
-                summaries,
-                managed,
-                size,
-                ..Status::clone(&before)
-            };
-        }
-        let mut memory = self.memory.lock();
-        let others = memory.size().saturating_sub(before.size);
-        if memory.resize(others + status.size).is_err() {
-            if known.is_none() {
-                static WARNING: Occasional = Occasional::new();
-                if WARNING.is_due() {
-                    warn!(site = %self.state.name, "some of a site's clusters are left out; raise memory_limit");
-                }
-                return false;
-            }
-            let error = Some(
-                "the gateway has no memory to spare for its job list; raise memory_limit".into(),
-            );
-            status = Status {
-                error,
-                began: status.began,
-                ..Status::clone(&before)
-            };
-        }
-        let routes = |status: &Status| {
-            (
-                status.is_absent,
-                status
-                    .managed
-                    .as_ref()
-                    .and_then(|managed| managed.alias(name.as_str())),
-            )
-        };
-        if known.is_none() || routes(&before) != routes(&status) {
-            self.shared.on_new_routes.notify_one();
-        }
-        let member = known.unwrap_or_else(|| {
-            Member::new(
-                name.clone(),
-                self.link.load_full(),
-                Some(self.state.clone()),
-            )
-        });
-        members
-            .entry(name.clone())
-            .or_insert_with(|| member.clone());
-        self.shared.record(&member, status);
-        true
+    let error = match site.fetch(query, Priority::Poll, REFRESH_TIMEOUT).await {
+        Ok(listing) if listing.is_busy => return SearchOutcome::Busy,
+        Ok(listing) if listing.is_incomplete => return SearchOutcome::Incomplete,
+        Ok(_) => return SearchOutcome::Done,
+        Err(error) => error,
+    };
+    debug!(site = %site.state.name, %error, "a search failed");
+    if matches!(error, ListError::HubIsBusy(_) | ListError::SiteIsBusy) {
+        return SearchOutcome::Busy;
     }
-
-    fn keep_only(&self, stays: impl Fn(&Member) -> bool) {
-        let (mut members, mut size) = (self.shared.members.write(), 0);
-        members.retain(|_, member| {
-            if self.owns(member) && !stays(member) {
-                self.shared.forget(member);
-                self.shared.on_new_routes.notify_one();
-                return false;
-            }
-            size += if self.owns(member) {
-                member.last_poll().size
-            } else {
-                0
-            };
-            true
-        });
-        let _ = self.memory.lock().resize(size);
-    }
+    // So that the next request does not wait for it too.
+    site.set_down(&error);
+    site.poll_now.notify_one();
+    SearchOutcome::Incomplete
 }

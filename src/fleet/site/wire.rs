@@ -1,12 +1,15 @@
-//! The query and the lines of `/export`. The two gateways may be of different releases, so a field may be added but not changed.
+//! The query and the lines of `/export`.
+//!
+//! The two gateways may be of different releases, so a field may be added but not changed. A new
+//! kind of line may be added too, if it comes after all of its cluster's lines of the older kinds.
 
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::health::Summary;
-use crate::fleet::member::Urgency;
-use crate::flink::operator::ResourceKind;
-use crate::flink::wire::{Application, Job, Overview, text};
-use crate::flink::{JobId, Subject};
+use crate::fleet::pace::Urgency;
+use crate::flink::operator::{OperatorResource, ResourceKind};
+use crate::flink::wire::{Application, Job, Overview, lenient, text};
+use crate::flink::{ClusterName, JobId, Subject};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,12 +48,16 @@ impl ExportQuery {
 #[serde(rename_all = "kebab-case")]
 pub enum Line {
     Cluster(ClusterLine),
-    Job(Job, Option<Summary>),
+    Job(Job, #[serde(deserialize_with = "lenient")] Option<Summary>),
     Application(Application),
     Resource(ResourceLine),
     /// Without it, the list was cut off.
     End {
         incomplete: bool,
+        /// The site has not made the refresh that was asked for, since it has just made another.
+        /// It then sets `incomplete` too, for a hub that does not know this field.
+        #[serde(default)]
+        busy: bool,
     },
 }
 
@@ -59,7 +66,7 @@ pub enum Line {
 pub struct ClusterLine {
     pub name: String,
     /// Empty if the last poll worked.
-    #[serde(deserialize_with = "text::<_, 300>")]
+    #[serde(deserialize_with = "text::<_, 500>")]
     pub error: Box<str>,
     /// Since the last poll began; 0 if that was after the request came.
     pub polled_ms: Option<u32>,
@@ -68,6 +75,7 @@ pub struct ClusterLine {
     pub absent: bool,
     pub history_server: bool,
     pub has_applications: bool,
+    pub has_unreadable_jobs: bool,
     pub overview: Overview,
 }
 
@@ -83,4 +91,30 @@ pub struct ResourceLine {
     pub error: Box<str>,
     pub job: Option<JobId>,
     pub keeps_job_running: bool,
+}
+
+impl ResourceLine {
+    pub fn of(resource: &OperatorResource) -> Self {
+        Self {
+            kind: resource.kind,
+            name: resource.name.clone(),
+            lifecycle_state: resource.lifecycle_state.clone(),
+            error: resource.error.clone().unwrap_or_default(),
+            job: resource.job,
+            keeps_job_running: resource.keeps_job_running,
+        }
+    }
+
+    pub fn into_resource(self, cluster: &ClusterName) -> OperatorResource {
+        OperatorResource {
+            kind: self.kind,
+            name: self.name,
+            lifecycle_state: self.lifecycle_state,
+            error: Some(self.error).filter(|error| !error.is_empty()),
+            cluster: cluster.clone(),
+            job: self.job,
+            keeps_job_running: self.keeps_job_running,
+            is_retired: false,
+        }
+    }
 }

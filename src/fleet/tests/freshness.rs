@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use self::Ask::*;
 use self::Step::*;
 use super::rig::{A_WHILE, NEVER, Rig, job};
-use crate::fleet::{Care, Miss};
+use crate::fleet::{Consistency, LookupError};
 use crate::flink::{ClusterName, Operation};
 
 /// What has happened before the request. The fleet has the clusters `a` and `b`.
@@ -46,11 +46,12 @@ const READS: &[Row] = &[
     (&[Runs("a"), Polled], Read, "a, 0.0 s, 0+0 polls"),
     (&[Runs("a")], Read, "a, 0.0 s, 1+1 polls"),
     (&[], Read, "nowhere, 0.0 s, 1+1 polls"),
-    (&[Asked(Read), Runs("b")], Read, "nowhere, 0.0 s, 0+0 polls"),
-    (&[Ends("a"), Polled], Read, "a, 0.0 s, 0+0 polls"),
-    (&[Ends("a"), Polled, Runs("b")], Read, "a, 0.0 s, 0+0 polls"),
+    (&[Asked(Read), Runs("b")], Read, "b, 1.0 s, 1+1 polls"),
+    (&[Ends("a"), Polled], Read, "a, 0.0 s, 1+1 polls"),
+    (&[Ends("a"), Polled, Runs("b")], Read, "b, 0.0 s, 1+1 polls"),
+    (&[Ends("a"), Takes("b", HANGS), Polled, Polled], Read, "a, 0.0 s, 1+1 polls"),
     (&[Ends("a"), Runs("b"), Polled], Read, "b, 0.0 s, 0+0 polls"),
-    (&[Runs("a"), Runs("b"), Polled], Read, "a or b, 0.0 s, 0+0 polls"),
+    (&[Runs("a"), Runs("b"), Polled], Read, "a or b, 0.0 s, 1+1 polls"),
     (&[Ends("a"), Polled, Runs("b"), Sent("b", Operation::RunJar)], Read, "b, 0.0 s, 0+1 polls"),
     (&[Runs("a"), Polled, Sent("b", Operation::Cancel)], Read, "a, 0.0 s, 0+0 polls"),
     (&[Runs("a"), Polled, Takes("b", 900), Sent("b", Operation::RunJar)], Read, "a, 0.2 s, 0+1 polls"),
@@ -66,6 +67,7 @@ const CHANGES: &[Row] = &[
     (&[Runs("a"), Polled], Cancel, "a, 0.0 s, 1+1 polls"),
     (&[Runs("a"), Polled, Asked(Cancel)], Cancel, "a, 0.0 s, 1+1 polls"),
     (&[Runs("a"), Polled, Runs("b")], Cancel, "a or b, 0.0 s, 1+1 polls"),
+    (&[Asked(Cancel), Runs("b")], Cancel, "b, 1.0 s, 1+1 polls"),
     (&[Asked(Read), Runs("b")], Cancel, "b, 0.0 s, 1+1 polls"),
     (&[Ends("a"), Polled], Cancel, "a, 0.0 s, 1+1 polls"),
     (&[Ends("a"), Polled, Refuses("b")], Cancel, "maybe on b, 0.0 s, 1+1 polls"),
@@ -82,12 +84,12 @@ const LISTS: &[Row] = &[
     (&[Sent("a", Operation::Cancel), Asked(List)], List, "0 jobs, 0 down, 0.0 s, 0+0 polls"),
     (&[Sent("a", Operation::RunJar), Polled, Runs("a")], List, "1 jobs, 0 down, 0.0 s, 1+0 polls"),
     (&[Sent("a", Operation::Stop), Asked(List), Sent("a", Operation::Stop)], List, "0 jobs, 0 down, 0.1 s, 1+0 polls"),
-    (&[Sent("a", Operation::Stop), Asked(List), Sent("a", Operation::TriggerStatus)], List, "0 jobs, 0 down, 0.1 s, 1+0 polls"),
+    (&[Sent("a", Operation::Stop), Asked(List), Sent("a", Operation::TriggerStatus)], List, "0 jobs, 0 down, 1.0 s, 1+0 polls"),
     (&[Takes("a", 1500), Sent("a", Operation::Cancel)], List, "0 jobs, 0 down, 1.5 s, 1+0 polls"),
     (&[Takes("a", HANGS), Sent("a", Operation::Cancel)], List, "0 jobs, 1 down, 3.0 s, 1+0 polls"),
 ];
 
-/// A hub does not know how long a site's polls take, and its sites may have polls on.
+/// With their poll interval. A hub does not know how long a site's polls take, and has no `off`.
 #[rustfmt::skip]
 const NOT_THROUGH_A_HUB: &[(&str, Row)] = &[
     (NEVER, (&[Takes("a", 2500), Polled, Sent("a", Operation::Cancel)], List, "0 jobs, 1 down, 0.0 s, 1+0 polls")),
@@ -98,10 +100,10 @@ const NOT_THROUGH_A_HUB: &[(&str, Row)] = &[
 
 async fn ask(rig: Rig, ask: Ask) -> String {
     let payer = rig.payer();
-    let care = match ask {
-        Read => Care::None,
-        Savepoint => Care::Holders,
-        Cancel => Care::Fleet,
+    let consistency = match ask {
+        Read => Consistency::Cached,
+        Savepoint => Consistency::Holders,
+        Cancel => Consistency::Fleet,
         List => {
             let view = rig.fleet.view(|_| true, &payer).await.unwrap();
             let statuses = || view.entries.iter().map(|entry| entry.status());
@@ -114,11 +116,11 @@ async fn ask(rig: Rig, ask: Ask) -> String {
         let names: Vec<_> = clusters.iter().map(|name| &name.as_str()[..1]).collect();
         names.join(" or ")
     };
-    match rig.fleet.locate(job(), care, |_| true, &payer).await {
+    match rig.fleet.locate(job(), consistency, |_| true, &payer).await {
         Ok(cluster) => names(&[cluster]),
-        Err(Miss::Nowhere) => "nowhere".into(),
-        Err(Miss::Ambiguous(clusters)) => names(&clusters),
-        Err(Miss::Unsure(clusters)) => format!("maybe on {}", names(&clusters)),
+        Err(LookupError::NotFound) => "nowhere".into(),
+        Err(LookupError::Ambiguous(clusters)) => names(&clusters),
+        Err(LookupError::Unlisted(clusters)) => format!("maybe on {}", names(&clusters)),
         Err(other) => format!("{other:?}"),
     }
 }

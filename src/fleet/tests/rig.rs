@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::clusters::pool::{Destination, Resolver};
 use crate::clusters::registry::{Registry, Spec};
@@ -39,11 +39,20 @@ pub struct JobManager {
     pub polls: usize,
 }
 
+/// What a site and its hub have in common.
+#[derive(Default)]
+struct Network {
+    jobmanagers: BTreeMap<String, JobManager>,
+    exports: usize,
+    has_full_queue: bool,
+    next_call_panics: bool,
+}
+
 #[derive(Clone, Copy)]
 pub struct Rig {
     pub fleet: &'static Fleet,
     budget: &'static Budget,
-    jobmanagers: &'static Mutex<BTreeMap<String, JobManager>>,
+    network: &'static Mutex<Network>,
 }
 
 impl Rig {
@@ -52,7 +61,10 @@ impl Rig {
         let stand_ins = names
             .iter()
             .map(|name| (name.to_string(), JobManager::default()));
-        let rig = Self::new(leak(Mutex::new(stand_ins.collect())));
+        let rig = Self::new(leak(Mutex::new(Network {
+            jobmanagers: stand_ins.collect(),
+            ..Network::default()
+        })));
         let fetcher = rig.fetcher(move |request| rig.respond_as_jobmanager(request));
         rig.start(names, &[], poll_interval, fetcher).await;
         rig
@@ -60,14 +72,14 @@ impl Rig {
 
     /// A hub that has this gateway as its site `eu`.
     pub async fn hub(self) -> Self {
-        let hub = Self::new(self.jobmanagers);
+        let hub = Self::new(self.network);
         let fetcher = hub.fetcher(move |request| self.respond_as_site(request));
         hub.start(&[], &["eu"], NEVER, fetcher).await;
         hub
     }
 
     pub fn jobmanager<T>(&self, name: &str, change: impl FnOnce(&mut JobManager) -> T) -> T {
-        change(self.jobmanagers.lock().get_mut(name).unwrap())
+        change(self.network.lock().jobmanagers.get_mut(name).unwrap())
     }
 
     /// Gives the cluster `JOB`, without the gateway's knowledge.
@@ -82,15 +94,35 @@ impl Rig {
         self.jobmanager(cluster, |jobmanager| std::mem::take(&mut jobmanager.polls))
     }
 
+    /// How often a hub has called since this was last asked.
+    pub fn take_exports(&self) -> usize {
+        std::mem::take(&mut self.network.lock().exports)
+    }
+
+    /// From now on a hub has no connection free for this site.
+    pub fn fill_queue(&self) {
+        self.network.lock().has_full_queue = true;
+    }
+
+    /// The next call, to a cluster or to the site, panics in the task that makes it.
+    pub fn panic_once(&self) {
+        self.network.lock().next_call_panics = true;
+    }
+
+    fn panic_if_told_to(&self) {
+        let panics = std::mem::take(&mut self.network.lock().next_call_panics);
+        assert!(!panics, "a bug on the way upstream");
+    }
+
     pub fn payer(&self) -> Arc<Payer> {
         self.budget.own_work(Arc::default(), Priority::Ordinary)
     }
 
-    fn new(jobmanagers: &'static Mutex<BTreeMap<String, JobManager>>) -> Self {
+    fn new(network: &'static Mutex<Network>) -> Self {
         Self {
             fleet: leak(Fleet::default()),
             budget: leak(Budget::new(Plan::new(512 << 20, 1 << 20, 1000))),
-            jobmanagers,
+            network,
         }
     }
 
@@ -116,6 +148,7 @@ impl Rig {
 
     async fn respond_as_jobmanager(self, request: Request) -> Result<Response, Failure> {
         const TIMEOUT: Duration = Duration::from_secs(5);
+        self.panic_if_told_to();
         if request.uri().path() != "/jobs/overview" {
             return Ok(ok(json!({"flink-version": "2.3.0"}).to_string()));
         }
@@ -135,12 +168,16 @@ impl Rig {
     }
 
     async fn respond_as_site(self, request: Request) -> Result<Response, Failure> {
-        let asked = Instant::now();
+        self.panic_if_told_to();
+        self.network.lock().exports += 1;
+        if self.network.lock().has_full_queue {
+            return Err(NotSent::QueueFull.into());
+        }
         let query: ExportQuery =
             serde_urlencoded::from_str(request.uri().query().unwrap()).unwrap();
         let payer = self.payer();
-        let view = self.fleet.view_for_export(&query, |_| true, &payer).await;
-        let lines = view.unwrap().into_export(asked, None).unwrap();
+        let export = self.fleet.export(&query, |_| true, &payer).await;
+        let lines = export.unwrap().into_lines().unwrap();
         let text = lines.map(|line| serde_json::to_string(&line).unwrap() + "\n");
         Ok(ok(text.collect()))
     }

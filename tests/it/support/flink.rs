@@ -156,17 +156,16 @@ impl Flink {
     fn serve(&self, listener: TcpListener) {
         let listener = Arc::new(listener);
         self.state.lock().unwrap().listener = Some(listener.clone());
-        let (state, behaviour, tls) =
-            (self.state.clone(), self.behaviour.clone(), self.tls.clone());
+        let state = self.state.clone();
+        let behaviour = self.behaviour.clone();
+        let tls = self.tls.clone();
         thread::spawn(move || {
             while let Ok((socket, _)) = listener.accept() {
                 let _ = socket.set_nodelay(true);
-                let (state, behaviour, tls, socket) = (
-                    state.clone(),
-                    behaviour.clone(),
-                    tls.clone(),
-                    Arc::new(socket),
-                );
+                let state = state.clone();
+                let behaviour = behaviour.clone();
+                let tls = tls.clone();
+                let socket = Arc::new(socket);
                 let number = {
                     let mut state = state.lock().unwrap();
                     state.accepted += 1;
