@@ -3,6 +3,9 @@
 //! The product is the `flink-rest-gateway` program. This library exists for it and its tests, and
 //! has no stable API. `docs/architecture.md` says which module may import which.
 
+// The two lists of layers nest their futures deeper than the compiler follows by default.
+#![recursion_limit = "256"]
+
 pub mod api;
 pub mod app;
 mod auth;

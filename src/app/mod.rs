@@ -28,11 +28,12 @@ use shutdown::Shutdown;
 use crate::app::admin::Admin;
 use crate::app::name_server::NameServer;
 use crate::auth::{Auth, Reviewer};
+use crate::clusters::pool::sweep_pools;
 use crate::config::{Access, Clients, Config, Files, Scheme, Source};
 use crate::front::{self, Gateway};
 use crate::kubernetes::discovery::Discovery;
 use crate::server::{self, Connections, IoThreads, Listener, Server};
-use crate::service::budget::{Budget, ClientLimits, Plan};
+use crate::service::budget::{Budget, Plan};
 use crate::service::layer::{erase, leak};
 use crate::telemetry::{self, Metrics, Spans};
 use crate::upstream::{self, Fetcher};
@@ -65,10 +66,8 @@ pub async fn serve(source: Source) -> Result<()> {
         config.memory_limit.map(|limit| limit.0),
         config.clients.max_connections.0,
     );
-    let (budget, clients) = (
-        leak(Budget::new(plan)),
-        leak(Connections::new(plan.clients)),
-    );
+    let budget = leak(Budget::new(plan));
+    let clients = leak(Connections::new(budget));
     let mut shutdown = Shutdown::new(clients)?;
 
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
@@ -106,6 +105,7 @@ pub async fn serve(source: Source) -> Result<()> {
         shutdown.give_up.clone(),
         metrics.shared_reads.clone(),
     );
+    tokio::spawn(sweep_pools());
     let fetcher = Fetcher::new(erase(upstream.clone()), budget);
     let tls = Arc::new(ArcSwapOption::new(loaded.tls.clone()));
     let mut control = Control::new(
@@ -151,21 +151,18 @@ pub async fn serve(source: Source) -> Result<()> {
         heartbeats: io_threads.heartbeats.clone(),
         stopping: shutdown.stopping.clone(),
     });
+    let admin_budget = leak(Budget::new(Plan::for_the_admin_port()));
     let admin = leak(Server {
         service: admin.service(),
         limits: Clients::default(),
         tls: Arc::default(),
-        connections: leak(Connections::new(ClientLimits {
-            count: 24,
-            headroom: 8,
-            memory: 4 << 20,
-        })),
+        connections: leak(Connections::new(admin_budget)),
         metrics: None,
     });
     let admin_address = admin_listener[0].address;
-    admin_listener
-        .into_iter()
-        .try_for_each(|listener| admin.listen(listener, &CancellationToken::new()))?;
+    for listener in admin_listener {
+        admin.listen(listener, &CancellationToken::new())?;
+    }
     announce(&config, &plan, threads, &addresses, admin_address);
 
     tokio::select! {
@@ -190,10 +187,9 @@ fn bind_clients(config: &Config, threads: usize) -> Result<Vec<Vec<Listener>>> {
     for (address, scheme) in config.listeners() {
         let sockets = server::bind(address, scheme, threads)
             .map_err(|error| cannot_listen(address, "listen (--listen)", &error))?;
-        by_thread
-            .iter_mut()
-            .zip(sockets)
-            .for_each(|(thread, socket)| thread.push(socket));
+        for (thread, socket) in by_thread.iter_mut().zip(sockets) {
+            thread.push(socket);
+        }
     }
     Ok(by_thread)
 }

@@ -21,7 +21,8 @@ pub(super) struct Shutdown {
     pub clients: &'static Connections,
     /// From the deadline on.
     pub give_up: CancellationToken,
-    signals: [Signal; 2],
+    terminate: Signal,
+    interrupt: Signal,
 }
 
 impl Shutdown {
@@ -31,27 +32,25 @@ impl Shutdown {
             draining: CancellationToken::new(),
             clients,
             give_up: CancellationToken::new(),
-            signals: [
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::interrupt())?,
-            ],
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
         })
     }
 
     pub async fn signal(&mut self) {
-        let [terminate, interrupt] = &mut self.signals;
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 
     pub async fn finish(&mut self, delay: Duration, limit: Duration) {
         info!("shutting down once the calls in flight are done");
         self.stopping.cancel();
-        let (draining, clients) = (self.draining.clone(), self.clients);
+        let draining = self.draining.clone();
+        let clients = self.clients;
         let gently = async {
-            // A load balancer goes on sending clients until it has seen that the gateway is unready.
+            // A load balancer sends clients until it has seen that the gateway is unready.
             sleep(delay).await;
             draining.cancel();
             timeout(limit, clients.drain()).await
@@ -62,10 +61,12 @@ impl Shutdown {
         };
         if !done {
             warn!(
-                "giving up on the calls still in flight; shutdown.timeout says how long to wait for them"
+                "giving up on the calls still in flight; shutdown.timeout says how long to wait \
+                 for them"
             );
             draining.cancel();
             self.give_up.cancel();
+            clients.give_up();
             let _ = timeout(LAST_WRITES, clients.drain()).await;
         }
     }

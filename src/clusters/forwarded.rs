@@ -3,7 +3,6 @@
 //! Anyone can send these headers, so they never choose a cluster or let a Host in. Another site's page cannot add them.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use http::Uri;
 use http::header::{ORIGIN, REFERER};
@@ -13,7 +12,6 @@ use crate::clusters::router::authority_of;
 use crate::config::{Network, PublicUrl, Scheme};
 use crate::server::Client;
 use crate::service::body::Request;
-use crate::service::untyped::extension;
 
 /// Each proxy appends to these headers, so the first value is the browser's.
 fn first<'a>(request: &'a Request, parameter: &str, header: &str) -> Option<&'a str> {
@@ -40,7 +38,7 @@ fn first<'a>(request: &'a Request, parameter: &str, header: &str) -> Option<&'a 
 pub fn public_scheme(request: &Request) -> Scheme {
     let forwarded =
         first(request, "proto", "x-forwarded-proto").and_then(|scheme| scheme.parse().ok());
-    forwarded.unwrap_or(extension::<Arc<Client>>(request).scheme)
+    forwarded.unwrap_or(Client::of(request).scheme)
 }
 
 /// The host, with its port unless that is the scheme's default.
@@ -89,7 +87,7 @@ pub fn is_proxied(request: &Request) -> bool {
 
 /// The last address on the request's way that is not a trusted proxy's. Whatever stands before it, the client wrote.
 pub fn client_address(request: &Request, trusted: &[Network]) -> IpAddr {
-    let mut address = extension::<Arc<Client>>(request).peer.ip();
+    let mut address = Client::of(request).peer.ip();
     let is_trusted = |address: IpAddr| {
         trusted
             .iter()

@@ -30,6 +30,7 @@ impl Spec {
     pub fn is_at_a_site(&self) -> bool {
         matches!(self.destination.via(), Via::Site(_))
     }
+
     /// The name under which the fleet has its jobs.
     pub fn listed_as(&self) -> &ClusterName {
         self.alias_of.as_ref().unwrap_or(&self.name)
@@ -103,7 +104,8 @@ impl Registry {
             );
             let cluster = match self.clusters.get(&spec.name) {
                 Some(known) if known.spec == spec => known.clone(),
-                // A request that waits already has the old prefix, which may be another cluster's at the new address.
+                // A request that waits already has the old prefix, which may be another cluster's
+                // at the new address.
                 Some(known) if known.spec.destination.prefix == spec.destination.prefix => {
                     Cluster::new(spec, known.backend.clone(), known.statuses.clone())
                 }

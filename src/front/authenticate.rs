@@ -98,7 +98,7 @@ async fn by_credentials(
             return Ok(caller(identity, true));
         }
     }
-    let certificate = routed.arrival.client.certificate.get();
+    let certificate = routed.arrival.client.certificate.as_deref();
     let identity = auth
         .identify(headers, certificate, &gateway.reviewer)
         .await?;

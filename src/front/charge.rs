@@ -4,12 +4,15 @@
 use http::Version;
 
 use super::stages::{Authorized, Charged};
+use super::target::{Route, Target};
+use crate::api::OwnRoute;
 use crate::flink::Class;
 use crate::server::memory_of;
 use crate::service::body::{Request, Response};
-use crate::service::budget::{Budget, Priority};
+use crate::service::budget::{Account, Budget, Priority, Resource};
 use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
+use crate::upstream::caller_named_in;
 
 #[derive(Clone)]
 pub(super) struct ChargeCaller(pub &'static Budget);
@@ -25,23 +28,19 @@ impl Middleware for ChargeCaller {
         Authorized(caller): &Authorized,
         next: &impl Next<Charged>,
     ) -> Result<Response, Rejection> {
-        let route = &caller.route;
-        let is_control =
-            route.classification.operation.class() == Class::Control && !route.is_the_gateways();
-        let priority = if is_control {
-            Priority::Control
-        } else {
-            Priority::Ordinary
-        };
         let identity = &caller.identity;
-        let account = identity
+        let sender = identity
             .account
             .get_or_init(|| self.0.account_of(&identity.name));
+        // A hub names its callers, who then divide the hub's share.
+        let account = match caller_named_in(request.headers()) {
+            Some(name) => sender.child(&name),
+            None => sender.clone(),
+        };
+        let priority = priority_of(&caller.route, sender);
         let charged = Charged {
             caller: caller.clone(),
-            payer: self
-                .0
-                .request(account.clone(), priority, memory_of(request))?,
+            payer: self.0.request(account, priority, memory_of(request))?,
         };
         let is_http2 = request.version() == Version::HTTP_2;
 
@@ -52,5 +51,18 @@ impl Middleware for ChargeCaller {
             response.extensions_mut().insert(charged.payer);
         }
         Ok(response)
+    }
+}
+
+fn priority_of(route: &Route, sender: &Account) -> Priority {
+    /// Enough for the polls and searches of a hub's replicas. Any viewer may ask for an export, so
+    /// there must be a limit on what one takes of the polls' reserve.
+    const EXPORTS_FROM_THE_RESERVE: usize = 8;
+    let exports = || sender.held(Priority::Poll, Resource::Requests);
+    match route.target {
+        Target::Own(OwnRoute::Export) if exports() < EXPORTS_FROM_THE_RESERVE => Priority::Poll,
+        _ if route.is_the_gateways() => Priority::Ordinary,
+        _ if route.classification.operation.class() == Class::Control => Priority::Control,
+        _ => Priority::Ordinary,
     }
 }

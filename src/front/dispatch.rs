@@ -20,9 +20,7 @@ impl<U: HttpService<Failure>> Next<Located> for Dispatch<U> {
         let spec = &call.cluster.spec;
         request.extensions_mut().insert(call.clone());
         let outcome = self.upstream.clone().oneshot(std::mem::take(request)).await;
-        let response = outcome.map_err(|failure| {
-            Rejection::of_failure(failure, &spec.name, call.operation.is_harmless())
-        })?;
+        let response = outcome.map_err(|failure| call.rejection(failure))?;
         if spec.is_at_a_site()
             && response.status().as_u16() >= 400
             && let Some(reason) = response.headers().get(REASON)

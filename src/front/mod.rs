@@ -25,6 +25,7 @@ mod request_id;
 mod require_audit;
 mod route;
 mod savepoint;
+mod shutdown_deadline;
 mod sign_in;
 mod stages;
 mod state;
@@ -56,6 +57,7 @@ pub fn stack(
         .layer(Around(request_id::RequestId))
         .layer(Around(base_path::BasePath(snapshot)))
         .layer(Around(render_errors::RenderErrors(snapshot)))
+        .layer(Around(shutdown_deadline::ShutdownDeadline))
         .layer(Around(route::FindRoute(snapshot)))
         .layer(Around(probes::Probes { snapshot, stopping }))
         .layer(Around(sign_in::SignIn(gateway)))

@@ -1,73 +1,132 @@
-//! The cheap way for a large response, while memory is plentiful: the kernel's buffers may grow to megabytes, and
-//! without TLS the bytes go through a pipe.
+//! Sends a large HTTP/1 response the cheap way, while memory is plentiful: the kernel's buffers may
+//! grow to megabytes, and without TLS the bytes are spliced.
+//!
+//! Only a body that comes straight from a cluster's socket qualifies. Any other passes unchanged.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http_body::{Body as _, Frame, SizeHint};
+use tracing::debug;
 
-use super::client::Client;
+use super::connection::Connection;
 use super::listen::UNSENT_IN_KERNEL;
 use super::splice::Pipe;
 use crate::config::Scheme;
-use crate::service::budget::{Charge, Payer, Resource};
+use crate::service::body::{Body, SocketBody};
+use crate::service::budget::{Charge, Resource};
+use crate::service::failure::Failure;
 
 /// Below this, the setting up costs more than it saves.
 const SMALLEST: u64 = 512 * 1024;
 /// For the buffers of the two sockets, and the pipe.
 const MEMORY: u64 = 8 * 1024 * 1024;
 const UNSENT: usize = 4 * 1024 * 1024;
-/// The end of the response is written under the usual cap, so the charge lasts until the kernel holds little.
-/// It is more than TLS and the last packet can hold.
+/// The end of the response is written under the usual cap on unsent bytes, so that the charge lasts
+/// until the kernel holds little. It is more than TLS and the last packet can hold.
 const TAIL: u64 = 192 * 1024;
 
-pub struct Bulk {
-    pub pipe: Option<Arc<Pipe>>,
-    /// `None` in the tail.
-    uncapped: Option<Arc<Client>>,
+/// A response's body as hyper gets it.
+pub(super) struct ResponseBody {
+    body: Body,
+    bulk: Option<Box<Bulk>>,
+}
+
+struct Bulk {
+    connection: Arc<Connection>,
     memory: Charge,
+    /// Until the one attempt to open `pipe`.
+    may_open_pipe: bool,
+    pipe: Option<Arc<Pipe>>,
+}
+
+impl ResponseBody {
+    pub fn new(mut body: Body, connection: &Arc<Connection>) -> Self {
+        let source = body.as_socket();
+        let bulk = source.and_then(|source| Bulk::begin(source, connection));
+        Self { body, bulk }
+    }
 }
 
 impl Bulk {
-    /// For a response of which `left` bytes are to come, over TLS unless `is_plain`.
-    pub fn begin(
-        client: &Arc<Client>,
-        payer: &Arc<Payer>,
-        left: u64,
-        is_plain: bool,
-    ) -> Option<Self> {
-        if left < SMALLEST || !client.takes_bulk.load(Relaxed) {
+    fn begin(source: &mut dyn SocketBody, connection: &Arc<Connection>) -> Option<Box<Self>> {
+        let length = source.size_hint().exact()?;
+        if length < SMALLEST {
             return None;
         }
-        let memory = payer.charge_if_plenty(Resource::Memory, left.min(MEMORY) as usize)?;
-        let pipe = || {
-            client
-                .splicer
-                .open(payer.charge_if_plenty(Resource::Sockets, 2)?)
-        };
-        client.socket.cap_unsent(UNSENT);
-        let pipe = (is_plain && client.scheme == Scheme::Http)
-            .then(pipe)
-            .flatten();
-        Some(Self {
-            pipe,
-            uncapped: Some(client.clone()),
+        let size = length.min(MEMORY) as usize;
+        let memory = source.payer().charge_if_plenty(Resource::Memory, size)?;
+        source.allow_large_buffer();
+        connection.socket.cap_unsent(UNSENT);
+        Some(Box::new(Self {
+            connection: connection.clone(),
             memory,
-        })
+            may_open_pipe: connection.scheme == Scheme::Http,
+            pipe: None,
+        }))
     }
 
-    /// The most that the next piece may have.
-    pub fn next_piece(&mut self, left: u64) -> u64 {
-        if left > TAIL {
-            return left - TAIL;
+    /// Bytes that were read together with the head are copied, and splicing starts after them.
+    fn open_pipe_if_possible(&mut self, body: &mut Body) {
+        if self.may_open_pipe
+            && let Some(source) = body.as_socket().filter(|source| source.is_raw())
+        {
+            self.may_open_pipe = false;
+            self.pipe = Pipe::open(source.payer());
+            debug!(is_spliced = self.pipe.is_some(), "sending a large response");
         }
-        if let Some(client) = self.uncapped.take() {
-            client.socket.cap_unsent(UNSENT_IN_KERNEL);
-        }
-        left
     }
 
-    pub fn end_with(self, last_piece: Bytes) -> Bytes {
-        crate::service::owned::bytes_holding(last_piece, (self.memory, self.pipe))
+    fn poll_piece(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut Body,
+    ) -> Poll<Option<Result<Bytes, Failure>>> {
+        self.open_pipe_if_possible(body);
+        let Some(pipe) = &self.pipe else {
+            let frame = Pin::new(body).poll_frame(cx);
+            return frame.map_ok(|frame| frame.into_data().unwrap_or_default());
+        };
+        let left = body.size_hint().lower();
+        let most = if left > TAIL { left - TAIL } else { left };
+        let filled = self.connection.splicer.poll_fill(cx, pipe, body, most);
+        filled.map(Some)
+    }
+}
+
+impl http_body::Body for ResponseBody {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let Self { body, bulk: slot } = self.get_mut();
+        let Some(bulk) = slot else {
+            return Pin::new(body).poll_frame(cx);
+        };
+        let left_before = body.size_hint().lower();
+        let Some(mut piece) = ready!(bulk.poll_piece(cx, body)?) else {
+            return Poll::Ready(None);
+        };
+        let left = body.size_hint().lower();
+        if left < TAIL && TAIL <= left_before {
+            bulk.connection.socket.cap_unsent(UNSENT_IN_KERNEL);
+        }
+        if let Some(bulk) = slot.take_if(|_| left == 0) {
+            piece = bulk.memory.attach_to(piece);
+        }
+        Poll::Ready(Some(Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

@@ -1,4 +1,5 @@
-//! The open client connections: keeps them within their limits, tells them to finish, and sees the last one go.
+//! The open client connections: keeps them within their limits, tells them to finish, and sees the
+//! last one go.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -12,9 +13,10 @@ use slab::Slab;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::client::{Client, ClientMemory};
-use crate::service::budget::ClientLimits;
+use super::connection::Connection;
+use crate::service::budget::{Budget, ClientLimits, ClientMemory};
 
+/// While there is room, a new client is not evicted before it has had this long for its handshake.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Connections {
@@ -26,50 +28,57 @@ pub struct Connections {
 }
 
 struct Open {
-    clients: Slab<Arc<Client>>,
+    clients: Slab<Arc<Connection>>,
     is_draining: bool,
     next_eviction: Instant,
 }
 
 /// Counts one connection as open.
-pub(super) struct Registration<'a>(&'a Connections, usize);
+pub(super) struct Registration<'a> {
+    connections: &'a Connections,
+    key: usize,
+}
 
 impl Connections {
-    pub fn new(limits: ClientLimits) -> Self {
+    pub fn new(budget: &'static Budget) -> Self {
         let open = Open {
             clients: Slab::new(),
             is_draining: false,
             next_eviction: Instant::now(),
         };
         Self {
-            limits,
-            memory: ClientMemory::new(limits.memory),
+            limits: budget.plan.clients,
+            memory: ClientMemory(budget),
             evictions: 0.into(),
             open: open.into(),
             on_empty: Notify::new(),
         }
     }
 
-    /// `None` once the drain has begun: the process may be ending, and a request sent now would get no response.
-    pub(super) fn register(&self, client: Arc<Client>) -> Option<Registration<'_>> {
+    /// `None` once the drain has begun: the process may be ending, and a request that is sent now
+    /// would get no response.
+    pub(super) fn register(&self, connection: Arc<Connection>) -> Option<Registration<'_>> {
         let mut open = self.open.lock();
-        (!open.is_draining).then(|| Registration(self, open.clients.insert(client)))
+        (!open.is_draining).then(|| Registration {
+            connections: self,
+            key: open.clients.insert(connection),
+        })
     }
 
     pub fn count(&self) -> usize {
         self.open.lock().clients.len()
     }
 
-    /// Near the limits it closes idle connections. False if there is no room for another until they are gone.
+    /// Closes idle connections near the limits. False if there is no room until they are gone.
     pub(super) fn make_room(&self) -> bool {
-        let (mut open, limits) = (self.open.lock(), &self.limits);
-        let (count, memory) = (open.clients.len(), self.memory.used());
+        let limits = &self.limits;
+        let mut open = self.open.lock();
+        let count = open.clients.len();
+        let memory = self.memory.used();
         let has_room = count < limits.count + limits.headroom && memory < limits.memory;
-        if (count > limits.count || memory > limits.memory / 8 * 7)
-            && Instant::now() >= open.next_eviction
-        {
+        let is_near_a_limit = count > limits.count || memory > limits.memory / 8 * 7;
+        if is_near_a_limit && Instant::now() >= open.next_eviction {
             let began = std::time::Instant::now();
-            // While there is room, a new client has time for its handshake.
             self.evict(&open.clients, if has_room { GRACE } else { Duration::ZERO });
             // It reads every connection, so it gets a tenth of the time at most.
             open.next_eviction = Instant::now() + 10 * began.elapsed();
@@ -77,77 +86,93 @@ impl Connections {
         has_room
     }
 
-    /// The longest idle of the address with the most, until the rest is a little within the limits.
-    fn evict(&self, clients: &Slab<Arc<Client>>, least_idle: Duration) {
-        let staying = || {
-            clients
-                .iter()
-                .map(|(_, client)| client)
-                .filter(|client| !client.is_evicted())
-        };
-        let (mut count, mut memory) = (
-            staying().count(),
-            staying().map(|client| client.memory()).sum::<usize>(),
-        );
-        let mut idle: Vec<_> = staying()
-            .filter_map(|client| Some((client.idle_since()?, client)))
-            .collect();
-        let now = Instant::now();
-        idle.retain(|(since, _)| now - *since >= least_idle);
-        idle.sort_unstable_by_key(|(since, _)| Reverse(*since));
-        // A connection's rank is the number of newer idle ones from its address.
-        let mut newer: HashMap<_, usize> = HashMap::new();
-        let rank = |(since, client): (Instant, _)| {
-            let client: &Arc<Client> = client;
-            (
-                *newer
-                    .entry(client.peer.ip())
-                    .and_modify(|count| *count += 1)
-                    .or_default(),
-                since,
-                client,
-            )
-        };
-        let mut ranked: Vec<_> = idle.into_iter().map(rank).collect();
-        ranked.sort_unstable_by_key(|(rank, since, _)| (Reverse(*rank), *since));
-        for (.., client) in ranked {
-            if count <= self.limits.count - self.limits.count / 32
-                && memory <= self.limits.memory / 32 * 27
-            {
+    /// Evicts until the rest is a little within the limits, so that it need not run again at once.
+    fn evict(&self, clients: &Slab<Arc<Connection>>, least_idle: Duration) {
+        let wanted_count = self.limits.count - self.limits.count / 32;
+        let wanted_memory = self.limits.memory / 32 * 27;
+        let all = clients.iter().map(|(_, client)| &**client);
+        let staying: Vec<_> = all.filter(|client| !client.is_evicted()).collect();
+        let mut count = staying.len();
+        let mut memory: usize = staying.iter().map(|client| client.memory.get()).sum();
+        for client in in_order_of_eviction(staying, least_idle) {
+            if count <= wanted_count && memory <= wanted_memory {
                 return;
             }
-            (count, memory) = (count - 1, memory.saturating_sub(client.memory()));
+            count -= 1;
+            memory = memory.saturating_sub(client.memory.get());
             client.evict();
             self.evictions.fetch_add(1, Relaxed);
         }
     }
 
-    /// Takes no more clients, has each connection close after its requests in flight, and waits for the last.
+    /// Takes no more clients, has each close after its requests in flight, and waits for the last.
     pub async fn drain(&self) {
         let emptied = self.on_empty.notified();
         {
             let mut open = self.open.lock();
             open.is_draining = true;
-            open.clients
-                .iter()
-                .for_each(|(_, client)| client.drain.notify_one());
             if open.clients.is_empty() {
                 return;
+            }
+            for (_, client) in &open.clients {
+                client.drain.notify_one();
             }
         }
         emptied.await;
     }
+
+    /// Tells the requests in flight that the shutdown waits no longer.
+    pub fn give_up(&self) {
+        let mut open = self.open.lock();
+        open.is_draining = true;
+        for (_, client) in &open.clients {
+            let _ = client.deadline.set(());
+        }
+    }
+}
+
+/// Those that have been idle for `least_idle`: first the longest idle of the address with the most.
+fn in_order_of_eviction(
+    clients: Vec<&Connection>,
+    least_idle: Duration,
+) -> impl Iterator<Item = &Connection> {
+    struct Candidate<'a> {
+        client: &'a Connection,
+        idle_since: Instant,
+        newer_from_its_address: usize,
+    }
+
+    let now = Instant::now();
+    let candidate = |client| {
+        let idle_since = Connection::idle_since(client)?;
+        (now - idle_since >= least_idle).then_some(Candidate {
+            client,
+            idle_since,
+            newer_from_its_address: 0,
+        })
+    };
+    let mut candidates: Vec<_> = clients.into_iter().filter_map(candidate).collect();
+    candidates.sort_unstable_by_key(|candidate| Reverse(candidate.idle_since));
+    let mut by_address = HashMap::new();
+    for candidate in &mut candidates {
+        let seen = by_address.entry(candidate.client.peer.ip()).or_insert(0);
+        candidate.newer_from_its_address = *seen;
+        *seen += 1;
+    }
+    candidates.sort_unstable_by_key(|one| (Reverse(one.newer_from_its_address), one.idle_since));
+    candidates.into_iter().map(|candidate| candidate.client)
 }
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        let mut open = self.0.open.lock();
-        let client = open.clients.remove(self.1);
+        let mut open = self.connections.open.lock();
+        let client = open.clients.remove(self.key);
         if open.is_draining && open.clients.is_empty() {
-            self.0.on_empty.notify_waiters();
+            self.connections.on_empty.notify_waiters();
         }
-        // The socket closes with the client, outside the lock.
-        drop((open, client));
+        // The socket closes with the client, which is slow enough to do outside the lock.
+        drop(open);
+        drop(client);
     }
 }
 
@@ -156,37 +181,35 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::server::test_client;
+    use crate::server::connection::test_connection;
+    use crate::service::budget::Plan;
+    use crate::service::layer::leak;
 
     fn connections(count: usize) -> Connections {
-        Connections::new(ClientLimits {
-            count,
-            headroom: 2,
-            memory: 1 << 30,
-        })
+        let mut plan = Plan::new(1 << 30, 1024, count);
+        plan.clients.headroom = 2;
+        Connections::new(leak(Budget::new(plan)))
     }
 
     #[tokio::test]
     async fn the_drain_tells_each_client_waits_for_the_last_and_lets_no_other_in() {
-        let (connections, first) = (connections(9), test_client(1));
+        let connections = connections(9);
+        let first = test_connection(1);
         let registration = connections.register(first.clone());
         let mut drain = Box::pin(connections.drain());
-        assert_eq!(
-            (
-                drain.as_mut().now_or_never(),
-                first.drain.notified().now_or_never()
-            ),
-            (None, Some(()))
-        );
+        assert!(drain.as_mut().now_or_never().is_none());
+        assert!(first.drain.notified().now_or_never().is_some());
         drop(registration);
-        assert!(drain.now_or_never().is_some() && connections.register(test_client(1)).is_none());
+        assert!(drain.now_or_never().is_some());
+        assert!(connections.register(test_connection(1)).is_none());
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_longest_idle_of_the_most_crowded_address_goes_unless_it_has_become_busy() {
-        let (connections, mut clients) = (connections(3), Vec::new());
+        let connections = connections(3);
+        let mut clients = Vec::new();
         for host in [2, 1, 1, 1, 1] {
-            clients.push(test_client(host));
+            clients.push(test_connection(host));
             tokio::time::advance(Duration::from_secs(1)).await;
         }
         let _open: Vec<_> = clients
@@ -200,9 +223,7 @@ mod tests {
             .iter()
             .map(|client| client.evicted().now_or_never().is_some())
             .collect();
-        assert_eq!(
-            (is_closed, connections.evictions.load(Relaxed)),
-            (vec![false, false, true, false, false], 2)
-        );
+        assert_eq!(is_closed, [false, false, true, false, false]);
+        assert_eq!(connections.evictions.load(Relaxed), 2);
     }
 }

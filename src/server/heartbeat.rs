@@ -46,7 +46,8 @@ mod tests {
         };
         let running = Heartbeat::start();
         sleep(2 * STUCK_AFTER).await;
-        assert_eq!((running.is_stuck(), stuck.is_stuck()), (false, true));
+        assert!(!running.is_stuck());
+        assert!(stuck.is_stuck());
         never_driven.shutdown_background();
     }
 }

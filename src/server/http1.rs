@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::{CONNECTION, CONTENT_ENCODING, EXPECT};
+use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Method};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -15,17 +16,19 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use scopeguard::ScopeGuard;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
+use super::bulk::ResponseBody;
 use super::client::Client;
-use super::http1_io::{Exchange, Http1Io, Timeouts};
-use super::rarely::rarely;
+use super::exchange::Exchange;
+use super::http1_io::{Http1Io, Timeouts};
 use super::request_body::RequestBody;
 use super::service::{GRACE, LARGEST_HEAD, Server};
 use crate::config::Scheme;
 use crate::net::http1::lists;
-use crate::service::body::{Body, Ending, Response};
+use crate::service::body::{Body, Ending, Request, Response, map_body};
 use crate::service::failure::ClientError;
 
 /// How long a refused upload is read and thrown away, so that the refusal is not lost to a reset.
@@ -34,95 +37,80 @@ const LINGER: Duration = Duration::from_secs(30);
 pub(super) async fn serve(
     server: &Server,
     io: impl AsyncRead + AsyncWrite + Unpin,
-    client: &Arc<Client>,
+    client: Arc<Client>,
 ) {
-    let exchange = Arc::new(Exchange::new(client.clone()));
-    let (idle, stall) = (server.limits.idle_timeout.0, server.limits.stall_timeout.0);
-    let io = Http1Io::new(
-        io,
-        &exchange,
-        Timeouts {
-            head: server.limits.head_timeout.0,
-            idle,
-            stall,
-        },
-    );
+    let exchange = Arc::new(Exchange::new(client));
+    let connection = exchange.connection();
+    let timeouts = Timeouts {
+        head: server.limits.head_timeout.0,
+        idle: server.limits.idle_timeout.0,
+        stall: server.limits.stall_timeout.0,
+    };
     let service = service_fn(|request| {
         // At once, since hyper reads on into the body before it polls the future.
         exchange.begin();
-        respond(server, request, client, &exchange)
+        respond(server, request, &exchange)
     });
-    let mut connection = Builder::new()
-        // `Socket::closed` notices a client's leaving, at less cost than hyper would.
+    let mut session = Builder::new()
+        // `abandoned` notices a client's leaving, at less cost than hyper would.
         .half_close(true)
-        // Bodies are written from where they are, which splicing relies on.
+        // Bodies are written from where they are, and never copied into hyper's buffer.
         .writev(true)
         .max_buf_size(2 * LARGEST_HEAD)
         .max_header_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(io), service);
+        .serve_connection(TokioIo::new(Http1Io::new(io, &exchange, timeouts)), service);
 
-    let (mut drain, mut closed) = (
-        pin!(rarely(client.drain.notified())),
-        pin!(rarely(abandoned(client))),
-    );
     // However it ends, a response that was begun must not look complete.
     let reset = scopeguard::guard((), |()| {
         if exchange.is_open() {
-            client.socket.abort();
+            connection.socket.abort();
         }
     });
+    let mut drain = pin!(connection.drain.notified());
+    let mut abandoned = pin!(abandoned(&exchange.client));
     let mut is_draining = false;
     let outcome = loop {
         tokio::select! {
             biased;
-            outcome = &mut connection => break outcome,
+            outcome = &mut session => break outcome,
             () = &mut drain, if !is_draining => is_draining = true,
-            () = &mut closed => return,
+            () = &mut abandoned => return,
         }
-        Pin::new(&mut connection).graceful_shutdown();
+        Pin::new(&mut session).graceful_shutdown();
     };
+    ScopeGuard::into_inner(reset);
 
-    scopeguard::ScopeGuard::into_inner(reset);
-
-    let (mut io, bad_head) = connection.into_parts().io.into_inner().finish();
-    match (bad_head, outcome) {
-        (Some(_), Err(error)) if error.is_parse_too_large() => {
-            Box::pin(send_refusal(
-                &mut io,
-                server.refuse(ClientError::HeadTooLarge, client),
-            ))
-            .await
+    let (mut io, bad_head) = session.into_parts().io.into_inner().finish();
+    if let Some(mut error) = bad_head {
+        if outcome.is_err_and(|error| error.is_parse_too_large()) {
+            error = ClientError::HeadTooLarge;
         }
-        (Some(error), _) => Box::pin(send_refusal(&mut io, server.refuse(error, client))).await,
-        (None, Err(_)) => client.socket.abort(),
-        (None, Ok(()))
-            if exchange.needs_lingering.load(Relaxed) || client.socket.has_unread_bytes() =>
-        {
-            let drained = async {
-                if !is_draining {
-                    drain.await;
-                }
-                sleep(GRACE).await;
-            };
-            Box::pin(async {
-                tokio::select! { _ = timeout(LINGER, linger(&mut io)) => {}, () = drained => {} }
-            })
-            .await
+        send_refusal(&mut io, server.refuse(error, connection)).await;
+    } else if outcome.is_err() {
+        connection.socket.abort();
+    } else if exchange.needs_lingering.load(Relaxed) || connection.socket.has_unread_bytes() {
+        let shutdown = async {
+            if !is_draining {
+                drain.await;
+            }
+            sleep(GRACE).await;
+        };
+        tokio::select! {
+            _ = timeout(LINGER, linger(&mut io)) => {}
+            () = shutdown => {}
         }
-        (None, Ok(())) if client.scheme == Scheme::Https => {
-            drop(Box::pin(timeout(GRACE, io.shutdown())).await)
-        }
-        (None, Ok(())) => {}
+    } else if connection.scheme == Scheme::Https {
+        let _ = timeout(GRACE, io.shutdown()).await;
     }
 }
 
-/// A client that has closed may only have stopped sending, so a quick response still reaches it, as does any to a
-/// mutating request that was sent.
+/// A client that has closed may only have stopped sending. So a quick response still reaches it,
+/// as does any response to a mutating request that was sent.
 async fn abandoned(client: &Client) {
-    client.socket.closed().await;
+    client.connection.socket.closed().await;
     loop {
         sleep(GRACE).await;
-        if !client.is_owed_a_response.load(Relaxed) {
+        if !client.is_owed_a_response() {
             return;
         }
     }
@@ -131,110 +119,92 @@ async fn abandoned(client: &Client) {
 async fn respond(
     server: &Server,
     request: http::Request<Incoming>,
-    client: &Arc<Client>,
     exchange: &Arc<Exchange>,
-) -> Result<http::Response<Body>, Infallible> {
-    client.takes_bulk.store(false, Relaxed);
+) -> Result<http::Response<ResponseBody>, Infallible> {
+    let connection = exchange.connection();
     let is_get = request.method() == Method::GET;
-    let is_last = request
-        .headers()
-        .get(CONNECTION)
-        .is_some_and(|value| lists(value.as_bytes(), "close"));
-    if !is_last {
-        // It will have to wait for its next request anyway.
-        let _ = client.socket.register();
-    }
-    let is_withheld = !request.body().is_end_stream() && request.headers().contains_key(EXPECT);
-    let responding = server.call(
-        request.map(|body| request_body(server, body, is_withheld, exchange)),
-        client,
-    );
+    let connection_header = request.headers().get(CONNECTION);
+    let is_last = connection_header.is_some_and(|value| lists(value.as_bytes(), "close"));
+    let responding = server.call(with_body(server, request, exchange), &exchange.client);
     let mut response = responding.await;
 
     let is_body_unread = exchange.is_body_unread.load(Relaxed);
     if is_body_unread {
-        response
-            .headers_mut()
-            .insert(CONNECTION, HeaderValue::from_static("close"));
+        let close = HeaderValue::from_static("close");
+        response.headers_mut().insert(CONNECTION, close);
     }
-    // The response to a mutating request is worth a careful close, even if only a stray line end could follow.
-    exchange
-        .needs_lingering
-        .store(is_body_unread || is_last && !is_get, Relaxed);
-    if response.body().as_full().is_none() {
-        client
-            .takes_bulk
-            .store(!response.headers().contains_key(CONTENT_ENCODING), Relaxed);
+    // A mutating request's response is worth a careful close, even if only a stray line end could
+    // follow.
+    let needs_lingering = is_body_unread || is_last && !is_get;
+    exchange.needs_lingering.store(needs_lingering, Relaxed);
+
+    let is_streamed = response.body().as_full().is_none();
+    connection.is_streaming.store(is_streamed, Relaxed);
+    if is_streamed {
         let exchange = exchange.clone();
-        return Ok(response.map(|body| body.on_end(move |_| exchange.end())));
+        response = map_body(response, |body| body.on_end(move |_| exchange.end()));
+    } else {
+        if is_last {
+            connection.socket.cork();
+        }
+        exchange.end();
     }
-    if is_last {
-        client.socket.cork();
-    }
-    exchange.end();
-    Ok(response)
+    Ok(response.map(|body| ResponseBody::new(body, connection)))
 }
 
-/// Hyper has already passed on a body that came with its head. Polling one that is withheld would ask the client for it.
-fn request_body(
+/// A body that came whole with its head is in memory, and any other is a stream.
+fn with_body(
     server: &Server,
-    mut body: Incoming,
-    is_withheld: bool,
+    request: http::Request<Incoming>,
     exchange: &Arc<Exchange>,
-) -> Body {
-    let first = (!is_withheld && body.size_hint().lower() > 0)
-        .then(|| body.frame().now_or_never())
-        .flatten()
-        .flatten();
-    let first = first
-        .and_then(|frame| frame.ok()?.into_data().ok())
-        .unwrap_or_default();
-    exchange
-        .is_body_unread
-        .store(!body.is_end_stream(), Relaxed);
-    if body.is_end_stream() {
-        return Body::full(first);
-    }
-    let (exchange, body) = (
-        exchange.clone(),
-        Body::stream(first, RequestBody::new(body, server.limits.stall_timeout.0)),
-    );
-    body.on_end(move |ending| {
-        exchange
-            .is_body_unread
-            .store(ending != Ending::Complete, Relaxed)
+) -> Request {
+    // Polling a body that the client withholds would ask for it, before its caller is authorized.
+    let may_have_begun =
+        request.body().size_hint().lower() > 0 && !request.headers().contains_key(EXPECT);
+    request.map(|mut body| {
+        let mut start = Bytes::new();
+        if may_have_begun && let Some(Some(Ok(frame))) = body.frame().now_or_never() {
+            start = frame.into_data().unwrap_or_default();
+        }
+        let is_whole = body.is_end_stream();
+        exchange.is_body_unread.store(!is_whole, Relaxed);
+        if is_whole {
+            return Body::full(start);
+        }
+        let rest = RequestBody::new(body, server.limits.stall_timeout.0);
+        let exchange = exchange.clone();
+        Body::stream(start, rest).on_end(move |ending| {
+            let is_unread = ending != Ending::Complete;
+            exchange.is_body_unread.store(is_unread, Relaxed);
+        })
     })
 }
 
 /// Responds to a request that hyper never passed on, and closes.
-pub(super) async fn send_refusal(
+pub(super) fn send_refusal(
     io: &mut (impl AsyncRead + AsyncWrite + Unpin),
     response: Response,
-) {
+) -> impl Future<Output = ()> {
     let body = response.body().as_full().cloned().unwrap_or_default();
-    let mut bytes = format!(
+    let mut head = format!(
         "HTTP/1.1 {}\r\nconnection: close\r\ncontent-length: {}\r\n",
         response.status(),
         body.len()
     );
     for (name, value) in response.headers() {
-        bytes += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
+        head += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
     }
-    let sending = async {
-        io.write_all(&[bytes.as_bytes(), b"\r\n", &body].concat())
-            .await?;
+    let bytes = [head.as_bytes(), b"\r\n", &body].concat();
+    let sending = async move {
+        io.write_all(&bytes).await?;
         linger(io).await
     };
-    let _ = timeout(GRACE, sending).await;
+    timeout(GRACE, sending).map(drop)
 }
 
-/// Closing with unread data sends a reset, which can destroy a response that the client has not read yet.
+/// Reads until the client closes. Closing with unread data would send a reset, which can destroy a
+/// response that the client has not read yet.
 async fn linger(io: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> std::io::Result<u64> {
     io.shutdown().await?;
-    // By then most clients have closed, and their sockets need never join the event loop.
-    sleep(Duration::from_millis(5)).await;
-    if io.read(&mut [0]).await? == 0 {
-        return Ok(0);
-    }
     tokio::io::copy(io, &mut tokio::io::sink()).await
 }

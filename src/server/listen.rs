@@ -50,17 +50,19 @@ pub fn bind(address: SocketAddr, scheme: Scheme, threads: usize) -> io::Result<V
     } else {
         address
     };
-    // First without sharing: another gateway on this port must be an error, not half of the traffic.
+    // First without sharing: another gateway on this port must be an error, and not get half of
+    // the traffic.
     let address = TcpListener::from(bound(address, false)?).local_addr()?;
     let listener = |_| {
         let socket = bound(address, threads > 1)?;
         // Accepted sockets inherit this, which saves a system call for each.
         socket.set_tcp_nodelay(true)?;
         socket.set_nonblocking(true)?;
-        // A client is announced once it has sent something, or after this many seconds: one wake-up fewer.
+        // A client is announced once it has sent something, or after 1 s. That saves a wake-up.
         #[cfg(target_os = "linux")]
         nix::sys::socket::setsockopt(&socket, DeferAccept, &1)?;
-        // Or the kernel would hold megabytes for each client that does not read, against our memory limit.
+        // Or the kernel would hold megabytes for each client that does not read, which count
+        // against our memory limit.
         #[cfg(target_os = "linux")]
         socket.set_tcp_notsent_lowat(UNSENT_IN_KERNEL as u32)?;
         socket.listen(BACKLOG)?;

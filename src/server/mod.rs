@@ -3,21 +3,23 @@
 mod accept;
 mod bulk;
 mod client;
+mod connection;
 mod connections;
+mod exchange;
+mod head_scanner;
 mod heartbeat;
 mod http1;
 mod http1_io;
 mod http2;
+mod http2_stream;
 mod listen;
 mod platform;
-mod rarely;
 mod request_body;
 mod service;
 mod socket;
 mod splice;
 mod threads;
 
-pub use bulk::Bulk;
 #[cfg(test)]
 pub use client::test_client;
 pub use client::{Client, memory_of};

@@ -71,13 +71,12 @@ mod tests {
             sleep(Duration::from_secs(pauses.next()?)).await;
             Some((Ok::<_, ()>(Frame::data(Bytes::from("x"))), pauses))
         });
-        let (body, began) = (
-            RequestBody::new(StreamBody::new(Box::pin(frames)), Duration::from_secs(60)),
-            Instant::now(),
-        );
+        let body = RequestBody::new(StreamBody::new(Box::pin(frames)), Duration::from_secs(60));
+        let began = Instant::now();
         assert_eq!(
-            (body.collect().await.err(), began.elapsed().as_secs()),
-            (Some(ClientError::TooSlow.into()), 178)
+            body.collect().await.err(),
+            Some(ClientError::TooSlow.into())
         );
+        assert_eq!(began.elapsed().as_secs(), 178);
     }
 }

@@ -1,14 +1,15 @@
-//! What HTTP/1 and HTTP/2 share: the way from a parsed request into the stack.
+//! What HTTP/1 and HTTP/2 share: the way from a parsed request into the layers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use futures_util::FutureExt;
 use rustls::ServerConfig;
+use scopeguard::ScopeGuard;
 use tracing::warn;
 
 use super::client::Client;
+use super::connection::Connection;
 use super::connections::Connections;
 use crate::config::Clients;
 use crate::service::body::{Request, Response};
@@ -32,16 +33,25 @@ pub struct Server {
 }
 
 impl Server {
+    /// Dropping the future means that the client has left.
     pub(super) fn call(
         &self,
         mut request: Request,
         client: &Arc<Client>,
     ) -> impl Future<Output = Response> + use<> {
         request.extensions_mut().insert(client.clone());
-        (self.service)(request).map(|outcome| outcome.unwrap_or_else(Rejection::into_response))
+        let client = client.clone();
+        let abandon = move |responding| client.abandon(responding);
+        // Not after a panic, which leaves nothing that could be polled again.
+        let mut responding = scopeguard::guard_on_success((self.service)(request), abandon);
+        async move {
+            let outcome = responding.as_mut().await;
+            drop(ScopeGuard::into_inner(responding));
+            outcome.unwrap_or_else(Rejection::into_response)
+        }
     }
 
-    pub(super) fn refuse(&self, error: ClientError, client: &Client) -> Response {
+    pub(super) fn refuse(&self, error: ClientError, connection: &Connection) -> Response {
         static WARNING: Occasional = Occasional::new();
         let rejection = Rejection::from(error);
         if let Some(metrics) = &self.metrics {
@@ -52,7 +62,8 @@ impl Server {
                 .inc();
         }
         if WARNING.is_due() {
-            warn!(peer = %client.peer, status = rejection.status, "a request was refused: {error}");
+            let status = rejection.status;
+            warn!(peer = %connection.peer, status, "a request was refused: {error}");
         }
         rejection.into_response()
     }

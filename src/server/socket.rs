@@ -1,8 +1,11 @@
 //! A client's socket, which joins the event loop only when there is something to wait for.
 //!
-//! Flink's client connects for each request, and joining and leaving would be two of that request's eight system calls.
+//! Flink's client connects for each request, and joining and leaving would be two of that request's
+//! eight system calls. To the rest of the server it is an ordinary `AsyncRead` and `AsyncWrite`.
 
 use std::io::{self, ErrorKind, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::OnceLock;
@@ -11,7 +14,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
 use socket2::SockRef;
@@ -21,6 +23,27 @@ use tokio::time::sleep;
 
 use super::platform;
 
+/// A listening socket. It is held as a stream, because tokio's listener would register each client.
+pub(super) struct Acceptor(TcpStream);
+
+impl Acceptor {
+    pub fn new(listener: socket2::Socket) -> io::Result<Self> {
+        TcpStream::from_std(listener.into()).map(Self)
+    }
+
+    pub async fn accept(&self) -> io::Result<(Socket, SocketAddr)> {
+        let listener = SockRef::from(&self.0);
+        #[cfg(target_os = "linux")]
+        let accept = || listener.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK);
+        // Elsewhere a client inherits the listener's non-blocking mode.
+        #[cfg(not(target_os = "linux"))]
+        let accept = || listener.accept();
+        let (socket, peer) = self.0.async_io(Interest::READABLE, accept).await?;
+        let peer = peer.as_socket().ok_or(ErrorKind::ConnectionAborted)?;
+        Ok((socket.into(), peer))
+    }
+}
+
 pub(super) struct Socket {
     unregistered: Mutex<Option<socket2::Socket>>,
     /// `None` if the event loop would not take it.
@@ -28,32 +51,33 @@ pub(super) struct Socket {
     is_corked: AtomicBool,
 }
 
-impl Socket {
-    pub fn new(socket: socket2::Socket) -> Self {
+impl From<socket2::Socket> for Socket {
+    fn from(socket: socket2::Socket) -> Self {
         Self {
             unregistered: Some(socket).into(),
             registered: OnceLock::new(),
             is_corked: false.into(),
         }
     }
+}
 
-    pub fn register(&self) -> io::Result<&TcpStream> {
+impl Socket {
+    fn register(&self) -> io::Result<&TcpStream> {
         let register = || TcpStream::from_std(self.unregistered.lock().take()?.into()).ok();
-        self.registered
-            .get_or_init(register)
-            .as_ref()
-            .ok_or_else(|| ErrorKind::NotConnected.into())
+        let stream = self.registered.get_or_init(register).as_ref();
+        stream.ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
-    pub fn is_registered(&self) -> bool {
+    fn is_registered(&self) -> bool {
         self.registered.get().is_some()
     }
 
+    /// Makes a system call on the socket, registered or not.
     fn with<T>(&self, call: impl FnOnce(&socket2::Socket) -> io::Result<T>) -> io::Result<T> {
-        match &*self.unregistered.lock() {
-            Some(socket) => call(socket),
-            None => call(&SockRef::from(self.register()?)),
+        if let Some(socket) = &*self.unregistered.lock() {
+            return call(socket);
         }
+        call(&SockRef::from(self.register()?))
     }
 
     /// The outcome of a system call on a socket that is not registered, unless it would block.
@@ -61,11 +85,13 @@ impl Socket {
         &self,
         call: impl FnOnce(&socket2::Socket) -> io::Result<T>,
     ) -> Option<io::Result<T>> {
-        (!self.is_registered())
-            .then(|| self.with(call))
-            .filter(|outcome| !would_block(outcome))
+        if self.is_registered() {
+            return None;
+        }
+        Some(self.with(call)).filter(|outcome| !would_block(outcome))
     }
 
+    /// Calls `send` once the socket has room.
     pub fn poll_send(
         &self,
         cx: &mut Context<'_>,
@@ -82,6 +108,13 @@ impl Socket {
                 return Poll::Ready(sent);
             }
         }
+    }
+
+    /// Waits for it, and leaves it unread. `None` if the client closes first.
+    pub async fn first_byte(&self) -> Option<u8> {
+        let mut first = [0];
+        let count = self.register().ok()?.peek(&mut first).await.ok()?;
+        (count == 1).then_some(first[0])
     }
 
     /// What is written from now on is followed by the close, so both can leave in one packet.
@@ -104,46 +137,38 @@ impl Socket {
         let _ = self.with(|socket| socket.set_linger(Some(Duration::ZERO)));
     }
 
+    /// The client sees a close, while the descriptor stays.
+    pub fn hang_up(&self) {
+        let _ = self.with(|socket| socket.shutdown(Shutdown::Both));
+    }
+
     pub fn has_unread_bytes(&self) -> bool {
-        matches!(
-            self.with(|socket| socket.peek(&mut [std::mem::MaybeUninit::uninit()])),
-            Ok(1)
-        )
+        let peeked = self.with(|socket| socket.peek(&mut [MaybeUninit::uninit()]));
+        matches!(peeked, Ok(1))
     }
 
-    /// Asks the kernel, which knows of a close before the event loop does, and sees it behind unread bytes.
+    /// Asks the kernel, which also sees a close behind unread bytes.
     pub fn is_closed(&self) -> bool {
-        let events = PollFlags::from_bits_retain(platform::POLLRDHUP);
-        !matches!(
-            self.with(|socket| Ok(poll(
-                &mut [PollFd::new(socket.as_fd(), events)],
-                PollTimeout::ZERO
-            ))),
-            Ok(Ok(0) | Err(_))
-        )
+        let close = PollFlags::from_bits_retain(platform::POLLRDHUP);
+        let has_event = |socket: &socket2::Socket| {
+            let events = poll(&mut [PollFd::new(socket.as_fd(), close)], PollTimeout::ZERO);
+            Ok(matches!(events, Ok(1)))
+        };
+        self.with(has_event).unwrap_or(true)
     }
 
-    pub fn seems_closed(&self) -> bool {
-        match self.registered.get() {
-            Some(Some(stream)) => {
-                matches!(stream.ready(Interest::READABLE).now_or_never(), Some(Ok(ready)) if ready.is_read_closed())
-            }
-            _ => self.is_closed(),
-        }
-    }
-
-    /// Ends when the client closes. One that is done within 50 ms is never registered for this.
+    /// Ends when the client closes.
     pub async fn closed(&self) {
         const PAUSE: Duration = Duration::from_millis(50);
+        // A client that is done within the pause is never registered for this.
         if !self.is_registered() {
             sleep(PAUSE).await;
         }
         let Ok(stream) = self.register() else { return };
-        while stream
-            .ready(platform::CLOSE_INTEREST)
-            .await
-            .is_ok_and(|ready| !ready.is_read_closed())
+        while let Ok(ready) = stream.ready(platform::CLOSE_INTEREST).await
+            && !ready.is_read_closed()
         {
+            // It was data, which keeps the socket ready until hyper reads it.
             sleep(PAUSE).await;
         }
     }
@@ -159,22 +184,26 @@ impl AsyncRead for &Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // A plain read needs zeroed memory, and a first read is mostly a small head.
+        const FIRST_READ: usize = 2048;
         let room = buf.remaining();
-        // Little of the buffer is zeroed, since a first read is mostly a small head.
-        if let Some(read) = self
-            .try_unregistered(|mut socket| socket.read(buf.initialize_unfilled_to(room.min(2048))))
-        {
-            if matches!(read, Ok(2048)) {
+        let read = self.try_unregistered(|mut socket| {
+            socket.read(buf.initialize_unfilled_to(room.min(FIRST_READ)))
+        });
+        if let Some(read) = read {
+            let count = read?;
+            buf.advance(count);
+            if count == FIRST_READ {
                 self.register()?;
             }
-            return Poll::Ready(read.map(|count| buf.advance(count)));
+            return Poll::Ready(Ok(()));
         }
         let stream = self.register()?;
         loop {
             ready!(stream.poll_read_ready(cx))?;
             let read = stream.try_read_buf(buf);
             if matches!(read, Ok(count) if count < room) {
-                // The socket is empty, which saves the read that would say so.
+                // The socket is empty. Saying so, as tokio's own reads do, saves a read that fails.
                 let _ = stream.try_io(Interest::READABLE, || {
                     io::Result::<()>::Err(ErrorKind::WouldBlock.into())
                 });
@@ -217,6 +246,6 @@ impl AsyncWrite for &Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.with(|socket| socket.shutdown(std::net::Shutdown::Write)))
+        Poll::Ready(self.with(|socket| socket.shutdown(Shutdown::Write)))
     }
 }

@@ -1,108 +1,106 @@
-//! Moves a large response from the cluster's socket to the client's inside the kernel, at far less CPU than a copy.
+//! Moves a large response from the cluster's socket to the client's inside the kernel, at far less
+//! CPU than a copy.
 //!
-//! The body fills a pipe and yields a placeholder of the same length. Hyper frames that like any data, and
-//! `SplicedSocket` recognises it by its address and empties the pipe in its place.
+//! Hyper must count a body's bytes to know where it ends, so the body and the socket take turns:
+//! 1. The body waits until hyper has flushed all that came before.
+//! 2. It fills a pipe, and gives hyper as many bytes of filler.
+//! 3. Those are all that hyper has to write, and the socket sends the pipe's bytes in their place.
+//!
+//! The filler is made below the last layer, so no layer ever sees it.
 
-use std::io::{self, ErrorKind, IoSlice};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Weak};
-use std::task::{Context, Poll, ready};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::platform;
 use super::socket::Socket;
-use crate::service::budget::Charge;
+use crate::service::body::Body;
+use crate::service::budget::{Charge, Payer, Resource};
+use crate::service::failure::Failure;
+
+const PIPE_SIZE: usize = 1024 * 1024;
 
 /// Never read or written, so it takes no memory.
-static PLACEHOLDERS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; Pipe::SIZE]);
+static FILLER: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; PIPE_SIZE]);
 
-/// The pipe of the response that a connection is sending.
-#[derive(Default)]
-pub(super) struct Splicer(Mutex<Weak<Pipe>>);
-
-impl Splicer {
-    pub fn open(&self, descriptors: Charge) -> Option<Arc<Pipe>> {
-        let (from, into) = system::pipe().ok()?;
-        let pipe = Arc::new(Pipe {
-            from,
-            into,
-            is_filled: false.into(),
-            on_empty: AtomicWaker::new(),
-            _descriptors: descriptors,
-        });
-        *self.0.lock() = Arc::downgrade(&pipe);
-        Some(pipe)
-    }
-}
-
-pub struct Pipe {
+pub(super) struct Pipe {
     from: OwnedFd,
     into: OwnedFd,
-    is_filled: AtomicBool,
-    on_empty: AtomicWaker,
     _descriptors: Charge,
 }
 
 impl Pipe {
-    const SIZE: usize = 1024 * 1024;
-
-    /// Ready once the client has taken what the pipe held.
-    pub fn poll_empty(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.on_empty.register(cx.waker());
-        if self.is_filled.load(Relaxed) {
-            Poll::Pending
-        } else {
-            Poll::Ready(())
-        }
+    /// `None` if descriptors are scarce, or the system has no such pipe to give.
+    pub fn open(payer: &Arc<Payer>) -> Option<Arc<Self>> {
+        let descriptors = payer.charge_if_plenty(Resource::Sockets, 2)?;
+        let (from, into) = platform::pipe(PIPE_SIZE).ok()?;
+        Some(Arc::new(Self {
+            from,
+            into,
+            _descriptors: descriptors,
+        }))
     }
+}
 
-    /// Fills the empty pipe, and gives the placeholder for what it holds. That is empty at the socket's end.
+/// Where one connection's body and socket are in their turns.
+#[derive(Default)]
+pub(super) struct Splicer(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// The body, while it waits for a flush.
+    waiting: Option<Waker>,
+    is_flushed: bool,
+    filled: Option<Filled>,
+}
+
+struct Filled {
+    pipe: Arc<Pipe>,
+    left: usize,
+}
+
+impl Splicer {
+    /// Moves up to `most` bytes of the body into the pipe, and gives the filler for them.
     pub fn poll_fill(
-        self: &Arc<Self>,
+        &self,
         cx: &mut Context<'_>,
-        socket: &TcpStream,
+        pipe: &Arc<Pipe>,
+        body: &mut Body,
         most: u64,
-    ) -> Poll<io::Result<Bytes>> {
-        loop {
-            ready!(socket.poll_read_ready(cx))?;
-            match socket.try_io(Interest::READABLE, || {
-                system::splice(socket, &self.into, most.min(Pipe::SIZE as u64) as usize)
-            }) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                filled => {
-                    self.is_filled.store(true, Relaxed);
-                    return Poll::Ready(
-                        filled.map(|length| Bytes::from_owner(Placeholder(self.clone(), length))),
-                    );
-                }
-            }
+    ) -> Poll<Result<Bytes, Failure>> {
+        let mut state = self.0.lock();
+        if !state.is_flushed {
+            state.waiting = Some(cx.waker().clone());
+            return Poll::Pending;
         }
+        let most = most.min(PIPE_SIZE as u64) as usize;
+        let left =
+            ready!(body.poll_take(cx, &|socket| platform::splice(socket, &pipe.into, most)))?;
+        state.is_flushed = false;
+        state.filled = Some(Filled {
+            pipe: pipe.clone(),
+            left,
+        });
+        Poll::Ready(Ok(Bytes::from_static(&FILLER[..left])))
     }
 }
 
-struct Placeholder(Arc<Pipe>, usize);
-
-impl AsRef<[u8]> for Placeholder {
-    fn as_ref(&self) -> &[u8] {
-        &PLACEHOLDERS[..self.1]
-    }
+pub(super) struct SplicedSocket<'a> {
+    socket: &'a Socket,
+    splicer: &'a Splicer,
 }
 
-impl Drop for Placeholder {
-    fn drop(&mut self) {
-        self.0.is_filled.store(false, Relaxed);
-        self.0.on_empty.wake();
+impl<'a> SplicedSocket<'a> {
+    pub fn new(socket: &'a Socket, splicer: &'a Splicer) -> Self {
+        Self { socket, splicer }
     }
 }
-
-pub(super) struct SplicedSocket<'a>(pub &'a Socket, pub &'a Splicer);
 
 impl AsyncRead for SplicedSocket<'_> {
     fn poll_read(
@@ -110,7 +108,7 @@ impl AsyncRead for SplicedSocket<'_> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf)
+        Pin::new(&mut self.socket).poll_read(cx, buf)
     }
 }
 
@@ -128,65 +126,30 @@ impl AsyncWrite for SplicedSocket<'_> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match bufs
-            .iter()
-            .position(|buf| PLACEHOLDERS.as_ptr_range().contains(&buf.as_ptr()))
-        {
-            Some(0) => {
-                let pipe = self.1.0.lock().upgrade().ok_or(ErrorKind::BrokenPipe)?;
-                self.0.poll_send(cx, |socket| {
-                    system::splice(&pipe.from, socket, bufs[0].len())
-                })
-            }
-            first => {
-                Pin::new(&mut self.0).poll_write_vectored(cx, &bufs[..first.unwrap_or(bufs.len())])
-            }
+        let mut state = self.splicer.0.lock();
+        let Some(Filled { pipe, left }) = &mut state.filled else {
+            return Pin::new(&mut self.socket).poll_write_vectored(cx, bufs);
+        };
+        let splice = |socket: &socket2::Socket| platform::splice(&pipe.from, socket, *left);
+        let sent = ready!(self.socket.poll_send(cx, splice))?;
+        *left -= sent;
+        if *left == 0 {
+            state.filled = None;
         }
+        Poll::Ready(Ok(sent))
     }
 
+    /// Hyper flushes only once it has written all that it holds.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut state = self.splicer.0.lock();
+        if let Some(body) = state.waiting.take() {
+            state.is_flushed = true;
+            body.wake();
+        }
         Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
-    }
-}
-
-#[cfg(target_os = "linux")]
-mod system {
-    use nix::fcntl::{self, FcntlArg, OFlag, SpliceFFlags};
-
-    use super::*;
-
-    pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-        let (from, into) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-        // Beyond the user's quota for pipes, copying is faster than a small pipe.
-        fcntl::fcntl(&into, FcntlArg::F_SETPIPE_SZ(Pipe::SIZE as i32))?;
-        Ok((from, into))
-    }
-
-    pub fn splice(from: impl AsFd, into: impl AsFd, most: usize) -> io::Result<usize> {
-        Ok(fcntl::splice(
-            from,
-            None,
-            into,
-            None,
-            most,
-            SpliceFFlags::SPLICE_F_NONBLOCK,
-        )?)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod system {
-    use super::*;
-
-    pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-        Err(ErrorKind::Unsupported.into())
-    }
-
-    pub fn splice(_: impl AsFd, _: impl AsFd, _: usize) -> io::Result<usize> {
-        Err(ErrorKind::Unsupported.into())
+        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

@@ -33,9 +33,9 @@ impl IoThreads {
             {
                 let _inside = runtime.enter();
                 this.heartbeats.push(Heartbeat::start());
-                listeners
-                    .into_iter()
-                    .try_for_each(|listener| server.listen(listener, stop_accepting))?;
+                for listener in listeners {
+                    server.listen(listener, stop_accepting)?;
+                }
             }
             let stop = stop.clone();
             thread::Builder::new()

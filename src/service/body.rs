@@ -1,5 +1,7 @@
 //! The one body type of requests and responses.
 
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -24,7 +26,7 @@ pub type Response = http::Response<Body>;
 #[derive(Default)]
 pub struct Body {
     start: Bytes,
-    rest: Option<BoxBody<Bytes, Failure>>,
+    rest: Option<Box<Stream>>,
 }
 
 /// How a body's stream ended.
@@ -33,6 +35,36 @@ pub enum Ending {
     Complete,
     Failed,
     Dropped,
+}
+
+/// A stream that comes straight from a cluster's socket, which lets the server move it cheaply.
+///
+/// A body that is wrapped in another is an ordinary stream again. So a layer that reads or changes
+/// a body always sees its real bytes, and need not know of this.
+pub trait SocketBody: http_body::Body<Data = Bytes, Error = Failure> + Send + Sync + Unpin {
+    fn payer(&self) -> &Arc<Payer>;
+
+    /// Lets the kernel's buffer for the socket grow, which the caller has charged to the budget.
+    fn allow_large_buffer(&mut self);
+
+    /// Whether the body's next bytes are the socket's: none are read ahead, framed or encrypted.
+    fn is_raw(&self) -> bool;
+
+    /// Once the socket is readable, has `take` remove bytes from it and say how many.
+    /// Call it only while `is_raw`, and take no more than are left.
+    fn poll_take(&mut self, cx: &mut Context<'_>, take: TakeBytes) -> Poll<Result<usize, Failure>>;
+}
+
+pub type TakeBytes<'a> = &'a dyn Fn(BorrowedFd) -> io::Result<usize>;
+
+struct Stream {
+    source: Source,
+    on_end: Vec<Box<dyn FnOnce(Ending) + Send + Sync>>,
+}
+
+enum Source {
+    Socket(Box<dyn SocketBody>),
+    Other(BoxBody<Bytes, Failure>),
 }
 
 impl Body {
@@ -49,7 +81,14 @@ impl Body {
     ) -> Self {
         Self {
             start,
-            rest: (!rest.is_end_stream()).then(|| rest.boxed()),
+            rest: (!rest.is_end_stream()).then(|| Stream::new(Source::Other(rest.boxed()))),
+        }
+    }
+
+    pub fn from_socket(body: impl SocketBody + 'static) -> Self {
+        Self {
+            start: Bytes::new(),
+            rest: (!body.is_end_stream()).then(|| Stream::new(Source::Socket(Box::new(body)))),
         }
     }
 
@@ -58,15 +97,38 @@ impl Body {
         self.rest.is_none().then_some(&self.start)
     }
 
-    /// Reads it into memory if it has at most `limit` bytes. A longer one stays a stream, and loses nothing.
+    /// The stream, if it comes straight from a socket and nothing precedes it.
+    pub fn as_socket(&mut self) -> Option<&mut dyn SocketBody> {
+        match &mut self.rest.as_mut()?.source {
+            Source::Socket(body) if self.start.is_empty() => Some(body.as_mut()),
+            _ => None,
+        }
+    }
+
+    /// `SocketBody::poll_take`, which also tells `on_end`. Fails unless `as_socket` gives a stream.
+    pub fn poll_take(
+        &mut self,
+        cx: &mut Context<'_>,
+        take: TakeBytes,
+    ) -> Poll<Result<usize, Failure>> {
+        let socket = self.as_socket().ok_or(MaybeSent::CUT_OFF)?;
+        let taken = ready!(socket.poll_take(cx, take));
+        if let Some(stream) = &mut self.rest {
+            stream.note(Some(&taken));
+        }
+        Poll::Ready(taken)
+    }
+
+    /// Reads it into memory if it has at most `limit` bytes. A longer one stays a whole stream.
     pub async fn buffer(mut self, limit: usize, payer: &Arc<Payer>) -> Result<Self, Failure> {
-        /// Every request has paid for this much, so that a small response is never lost to the budget.
+        /// Every request has paid for this much, so the budget never refuses a small response.
         const PREPAID: usize = 8 * 1024;
         let declared = self.size_hint().lower();
         if self.rest.is_none() || declared > limit as u64 {
             return Ok(self);
         }
-        let (mut held, mut charge) = (Vec::new(), payer.no_charge(Resource::Memory));
+        let mut held = Vec::new();
+        let mut charge = payer.no_charge(Resource::Memory);
         while held.len() <= limit {
             let Some(frame) = self.frame().await else {
                 return Ok(Self::full(charge.attach_to(held)));
@@ -89,17 +151,9 @@ impl Body {
     }
 
     /// Calls `on_end` when the stream has ended, or at once if there is none.
-    pub fn on_end(mut self, on_end: impl FnOnce(Ending) + Send + Sync + Unpin + 'static) -> Self {
-        match self.rest.take() {
-            Some(stream) => {
-                self.rest = Some(
-                    OnEnd {
-                        stream,
-                        on_end: Some(on_end),
-                    }
-                    .boxed(),
-                )
-            }
+    pub fn on_end(mut self, on_end: impl FnOnce(Ending) + Send + Sync + 'static) -> Self {
+        match &mut self.rest {
+            Some(stream) => stream.on_end.push(Box::new(on_end)),
             None => on_end(Ending::Complete),
         }
         self
@@ -117,64 +171,64 @@ impl http_body::Body for Body {
         if !self.start.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start)))));
         }
-        self.rest
-            .as_mut()
-            .map_or(Poll::Ready(None), |rest| Pin::new(rest).poll_frame(cx))
+        let Some(stream) = &mut self.rest else {
+            return Poll::Ready(None);
+        };
+        let frame = ready!(match &mut stream.source {
+            Source::Socket(body) => Pin::new(body).poll_frame(cx),
+            Source::Other(body) => Pin::new(body).poll_frame(cx),
+        });
+        stream.note(frame.as_ref());
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.start.is_empty() && self.rest.as_ref().is_none_or(BoxBody::is_end_stream)
+        // It must be polled once more for as long as someone waits to hear of its end.
+        let has_ended = |stream: &Stream| stream.on_end.is_empty() && stream.body().is_end_stream();
+        self.start.is_empty() && self.rest.as_deref().is_none_or(has_ended)
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.start.len() as u64)
-            + self
-                .rest
-                .as_ref()
-                .map_or(SizeHint::with_exact(0), BoxBody::size_hint)
+        let start = SizeHint::with_exact(self.start.len() as u64);
+        match &self.rest {
+            Some(stream) => start + stream.body().size_hint(),
+            None => start,
+        }
     }
 }
 
-struct OnEnd<F: FnOnce(Ending)> {
-    stream: BoxBody<Bytes, Failure>,
-    on_end: Option<F>,
-}
+impl Stream {
+    fn new(source: Source) -> Box<Self> {
+        Box::new(Self {
+            source,
+            on_end: Vec::new(),
+        })
+    }
 
-impl<F: FnOnce(Ending)> OnEnd<F> {
+    fn body(&self) -> &dyn http_body::Body<Data = Bytes, Error = Failure> {
+        match &self.source {
+            Source::Socket(body) => body.as_ref(),
+            Source::Other(body) => body,
+        }
+    }
+
+    /// Takes note of a read. A server stops reading once it has the declared length.
+    fn note<T>(&mut self, read: Option<&Result<T, Failure>>) {
+        match read {
+            Some(Err(_)) => self.end(Ending::Failed),
+            Some(Ok(_)) if self.body().size_hint().exact() != Some(0) => {}
+            _ => self.end(Ending::Complete),
+        }
+    }
+
     fn end(&mut self, ending: Ending) {
-        if let Some(on_end) = self.on_end.take() {
+        for on_end in self.on_end.drain(..) {
             on_end(ending);
         }
     }
 }
 
-impl<F: FnOnce(Ending) + Unpin> http_body::Body for OnEnd<F> {
-    type Data = Bytes;
-    type Error = Failure;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let frame = ready!(Pin::new(&mut self.stream).poll_frame(cx));
-        match frame {
-            Some(Err(_)) => self.end(Ending::Failed),
-            Some(Ok(_)) if self.stream.size_hint().exact() != Some(0) => {}
-            _ => self.end(Ending::Complete),
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.on_end.is_none() && self.stream.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.stream.size_hint()
-    }
-}
-
-impl<F: FnOnce(Ending)> Drop for OnEnd<F> {
+impl Drop for Stream {
     fn drop(&mut self) {
         self.end(Ending::Dropped);
     }
@@ -204,9 +258,10 @@ pub fn is_html(response: &Response) -> bool {
 /// A copy of a request without its body.
 pub fn head_of(request: &Request) -> Request {
     let mut copy = Request::new(Body::default());
-    (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
-    (*copy.headers_mut(), *copy.extensions_mut()) =
-        (request.headers().clone(), request.extensions().clone());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    *copy.extensions_mut() = request.extensions().clone();
     copy
 }
 

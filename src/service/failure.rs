@@ -28,7 +28,8 @@ pub enum NotSent {
     #[error("{0}")]
     Refused(&'static str),
     #[error(
-        "too many requests are waiting for it; raise max_connections or max_queue if it can take more"
+        "too many requests are waiting for it; raise max_connections or max_queue if it can take \
+         more"
     )]
     QueueFull,
     #[error(
@@ -40,7 +41,8 @@ pub enum NotSent {
     #[error("it was removed or moved while the request waited; try again")]
     Removed,
     #[error(
-        "it redirects to another host, as a standby does; list that host among its URLs, or try again"
+        "it redirects to another host, as a standby does; list that host among its URLs, or try \
+         again"
     )]
     Standby,
     #[error("the jar may be on a replica that does not respond; try again, or upload it again")]
@@ -54,9 +56,20 @@ pub enum MaybeSent {
     #[error("{0}")]
     Broken(&'static str),
     #[error(
-        "it stayed silent for too long; check the JobManager, or raise read_timeout or deploy_timeout"
+        "it stayed silent for too long; check the JobManager, or raise read_timeout or \
+         deploy_timeout"
     )]
     TimedOut,
+    #[error(
+        "the site's gateway stayed silent for too long; check it and the network to it, and if it \
+         is well, its log says whether it waited for the cluster"
+    )]
+    SiteTimedOut,
+    #[error(
+        "it redirects to a host that is not among its URLs, as a standby may; list that host \
+         among them"
+    )]
+    Redirected,
     #[error(transparent)]
     Exhausted(Resource),
     #[error("the gateway shut down first")]
@@ -86,7 +99,8 @@ pub enum ClientError {
     #[error("the request arrived too slowly; see clients.head_timeout and clients.stall_timeout")]
     TooSlow,
     #[error(
-        "the upload was slow, and another caller needed the connection; Flink did not get it, so try again"
+        "the upload was slow, and another caller needed the connection; Flink did not get it, so \
+         try again"
     )]
     SlowUpload,
     #[error("the request's body is over the cluster's max_upload_size; raise that setting")]
@@ -105,21 +119,28 @@ pub enum ClientError {
     Left,
 }
 
-impl MaybeSent {
-    pub const CUT_OFF: Self = Self::Broken(CUT_OFF);
+impl Failure {
+    /// Whether the way to the cluster failed, and neither a limit nor a client nor a timeout.
+    pub fn is_a_broken_connection(self) -> bool {
+        matches!(
+            self,
+            Self::NotSent(NotSent::Unreachable(_)) | Self::MaybeSent(MaybeSent::Broken(_))
+        )
+    }
 }
 
-const CUT_OFF: &str =
-    "the connection broke before the response was complete; see the JobManager's log";
-
-/// With TLS 1.3, a refused client certificate shows only after the handshake.
-pub fn explain_io(error: &io::Error) -> &'static str {
-    tls::explain_cluster_failure(error).unwrap_or(CUT_OFF)
+impl MaybeSent {
+    pub const CUT_OFF: Self = Self::Broken(
+        "the connection broke before the response was complete; see the JobManager's log",
+    );
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        MaybeSent::Broken(explain_io(&error)).into()
+        // With TLS 1.3, a refused client certificate shows only after the handshake.
+        tls::explain_cluster_failure(&error)
+            .map_or(MaybeSent::CUT_OFF, MaybeSent::Broken)
+            .into()
     }
 }
 

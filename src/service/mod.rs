@@ -8,4 +8,3 @@ pub mod html;
 pub mod layer;
 pub mod owned;
 pub mod rejection;
-pub mod untyped;

@@ -1,4 +1,5 @@
-//! Ties a guard to bytes, since a server goes on writing a body's bytes after it has dropped the body.
+//! Ties a guard to bytes, since a server goes on writing a body's bytes after it has dropped the
+//! body.
 
 use bytes::Bytes;
 

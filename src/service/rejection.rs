@@ -5,12 +5,12 @@
 //! from a request is repeated but a validated name or id.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
-use crate::flink::ClusterName;
 use crate::flink::wire::shortened;
 use crate::service::body::{self, Response};
 use crate::service::budget::Resource;
@@ -96,7 +96,7 @@ impl Rejection {
         }
     }
 
-    pub fn of_failure(failure: Failure, cluster: &ClusterName, is_harmless: bool) -> Self {
+    pub fn of_failure(failure: Failure, cluster: impl Display, is_harmless: bool) -> Self {
         let (status_if_mutating, reason) = match failure {
             Failure::Client(error) => return error.into(),
             Failure::NotSent(
@@ -111,8 +111,12 @@ impl Rejection {
             Failure::NotSent(NotSent::QueueFull) => (503, Reason::QueueFull),
             Failure::NotSent(NotSent::QueueTimeout) => (503, Reason::QueueTimeout),
             Failure::NotSent(NotSent::ShuttingDown) => (503, Reason::ShuttingDown),
-            Failure::MaybeSent(MaybeSent::Broken(_)) => (502, Reason::UpstreamFailed),
-            Failure::MaybeSent(MaybeSent::TimedOut) => (504, Reason::UpstreamTimeout),
+            Failure::MaybeSent(MaybeSent::Broken(_) | MaybeSent::Redirected) => {
+                (502, Reason::UpstreamFailed)
+            }
+            Failure::MaybeSent(MaybeSent::TimedOut | MaybeSent::SiteTimedOut) => {
+                (504, Reason::UpstreamTimeout)
+            }
             Failure::MaybeSent(MaybeSent::ShuttingDown) => (504, Reason::ShuttingDown),
         };
         let text = match failure {
@@ -191,7 +195,7 @@ impl From<ClientError> for Rejection {
             BodyTooLarge | UnexpectedBody => (413, Reason::BodyTooLarge),
             UriTooLong => (414, Reason::UriTooLong),
             HeadTooLarge | HeadTooLargeForFlink => (431, Reason::HeadTooLarge),
-            NoMemoryForHead => (503, reason_for(Resource::Memory)),
+            NoMemoryForHead => (503, reason_for(Resource::ClientMemory)),
         };
         Self::new(status, reason, error.to_string())
     }
@@ -205,7 +209,7 @@ impl From<Resource> for Rejection {
 
 fn reason_for(exhausted: Resource) -> Reason {
     match exhausted {
-        Resource::Memory => Reason::MemoryLimit,
+        Resource::Memory | Resource::ClientMemory => Reason::MemoryLimit,
         Resource::Requests => Reason::TooManyClients,
         Resource::Sockets => Reason::DescriptorLimit,
     }

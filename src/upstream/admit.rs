@@ -1,84 +1,48 @@
-//! Admits a request to one of the cluster's connections, by its lane, its caller and the budget. No other layer waits for one.
-
-use std::sync::Arc;
+//! Admits a request to one of the cluster's connections, by its lane, its caller and the budget.
 
 use http_body::Body as _;
+use tokio::time::Instant;
+use tracing::debug;
 
 use super::call::Call;
 use crate::clusters::pool::Lease;
-use crate::service::body::{Request, Response, map_body};
+use crate::service::body::{Response, map_body};
 use crate::service::budget::Resource;
-use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::service::untyped::{Middleware, Next};
+use crate::service::failure::{MaybeSent, NotSent};
 
 /// The most that a streamed response holds, in our buffers and in the kernel's on both sides.
 const STREAM_MEMORY: u64 = 1024 * 1024;
 
-/// Sets `Call::lease`, which is given back when the response has ended.
-#[derive(Clone)]
-pub(super) struct Admit;
-
-impl Middleware for Admit {
-    type Error = Failure;
-
-    async fn handle(
-        &self,
-        request: &mut Request,
-        next: &impl Next<Failure>,
-    ) -> Result<Response, Failure> {
-        let call = Call::of(request);
-        let lease = Arc::new(wait_for_lease(call).await?);
-        let lease = scopeguard::guard(call.lease.get_or_init(|| lease).clone(), |lease| {
-            lease.release()
-        });
-        let socket = call
-            .payer
-            .charge(Resource::Sockets, 1)
-            .map_err(NotSent::Exhausted)?;
-        let response = next.run(request).await?;
-        match response.body().as_full() {
-            Some(_) => Ok(response),
-            None => admit_stream(response, Call::of(request), (lease, socket)),
-        }
+pub(super) async fn lease(call: &Call) -> Result<Lease, NotSent> {
+    let backend = &call.cluster.backend;
+    let ticket = call.ticket();
+    if let Some(lease) = backend.pool.try_lease(ticket) {
+        return Ok(lease);
     }
-}
-
-async fn wait_for_lease(call: &Call) -> Result<Lease, Failure> {
-    let (pool, ticket) = (
-        &call.cluster.backend.pool,
-        (call.lane(), call.payer.caller_id()),
+    let began = Instant::now();
+    let deadline = began + call.queue_timeout();
+    let outcome = backend.wait_for_lease(ticket, deadline).await;
+    debug!(
+        cluster = %call.cluster.spec.name,
+        operation = call.operation.name(),
+        lane = ?ticket.lane,
+        waited = ?began.elapsed(),
+        refusal = outcome.as_ref().err().map(tracing::field::display),
+        "a request waited for a connection"
     );
-    let (lease, has_waited) = match pool.try_lease(ticket) {
-        Some(lease) => (lease, false),
-        None => (pool.lease(ticket, call.queue_timeout()).await?, true),
-    };
-    // A mutating request may also have waited to be accepted.
-    if (has_waited || !call.operation.is_harmless()) && call.is_abandoned() {
-        return Err(ClientError::Left.into());
-    }
-    Ok(lease)
+    outcome
 }
 
-fn admit_stream(
-    response: Response,
-    call: &Call,
-    held: impl Send + Sync + Unpin + 'static,
-) -> Result<Response, Failure> {
-    let size = response
-        .body()
-        .size_hint()
-        .exact()
-        .map_or(STREAM_MEMORY, |size| {
-            STREAM_MEMORY.min(size.saturating_mul(2))
-        });
-    let memory = call
-        .payer
-        .charge(Resource::Memory, size as usize)
-        .map_err(MaybeSent::Exhausted)?;
-    if let Some(client) = call.client().filter(|_| call.operation.is_harmless()) {
-        call.lease().become_download(client);
+/// Charges a response that is still streaming for its buffers, until it ends.
+pub(super) fn charge_stream(response: Response, call: &Call) -> Result<Response, MaybeSent> {
+    if response.body().as_full().is_some() {
+        return Ok(response);
     }
-    Ok(map_body(response, |body| {
-        body.on_end(|_| drop((held, memory)))
-    }))
+    let length = response.body().size_hint().exact();
+    let size = length.map_or(STREAM_MEMORY, |length| {
+        length.saturating_mul(2).min(STREAM_MEMORY)
+    });
+    let memory = call.payer.charge(Resource::Memory, size as usize);
+    let memory = memory.map_err(MaybeSent::Exhausted)?;
+    Ok(map_body(response, |body| body.on_end(|_| drop(memory))))
 }

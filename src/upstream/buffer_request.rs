@@ -1,5 +1,7 @@
-//! Limits a request's body, and reads a small one whole, so that a slow client holds no connection to the cluster.
+//! Limits a request's body, and reads a small one whole, so that a slow client holds no connection
+//! to the cluster.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +12,7 @@ use tokio::time::timeout;
 use super::call::Call;
 use crate::service::body::{Body, Request, Response};
 use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::service::untyped::{Middleware, Next};
+use crate::service::layer::{Middleware, Next};
 
 const SMALL_BODY: usize = 256 * 1024;
 
@@ -19,21 +21,24 @@ const SMALL_BODY: usize = 256 * 1024;
 pub(super) struct BufferRequest(pub Duration);
 
 impl Middleware for BufferRequest {
+    type Needs = Arc<Call>;
+    type Gives = Arc<Call>;
     type Error = Failure;
 
     async fn handle(
         &self,
         request: &mut Request,
-        next: &impl Next<Failure>,
+        call: &Arc<Call>,
+        next: &impl Next<Arc<Call>, Failure>,
     ) -> Result<Response, Failure> {
-        if request.body().size_hint().lower() > Call::of(request).limits().max_upload_size.0 {
+        if request.body().size_hint().lower() > call.limits().max_upload_size.0 {
             return Err(ClientError::BodyTooLarge.into());
         }
         if request.body().as_full().is_none() {
             let body = std::mem::take(request.body_mut());
-            *request.body_mut() = Box::pin(buffer(body, Call::of(request), self.0)).await?;
+            *request.body_mut() = buffer(body, call, self.0).await?;
         }
-        next.run(request).await
+        next.run(request, call).await
     }
 }
 
@@ -44,10 +49,8 @@ async fn buffer(mut body: Body, call: &Call, stall_timeout: Duration) -> Result<
             return Ok(body);
         }
     }
-    match timeout(stall_timeout, body.buffer(SMALL_BODY, &call.payer))
-        .await
-        .map_err(|_| ClientError::TooSlow)?
-    {
+    let buffered = timeout(stall_timeout, body.buffer(SMALL_BODY, &call.payer)).await;
+    match buffered.map_err(|_| ClientError::TooSlow)? {
         Ok(body) if body.as_full().is_none() && !call.is_deploy() => {
             Err(ClientError::UnexpectedBody.into())
         }
@@ -60,12 +63,9 @@ async fn buffer(mut body: Body, call: &Call, stall_timeout: Duration) -> Result<
 
 fn limited(body: Body, limit: u64) -> Body {
     let body = Limited::new(body, usize::try_from(limit).unwrap_or(usize::MAX));
-    Body::stream(
-        Bytes::new(),
-        body.map_err(|error| {
-            error
-                .downcast()
-                .map_or(ClientError::BodyTooLarge.into(), |failure| *failure)
-        }),
-    )
+    let body = body.map_err(|error| match error.downcast::<Failure>() {
+        Ok(failure) => *failure,
+        Err(_) => ClientError::BodyTooLarge.into(),
+    });
+    Body::stream(Bytes::new(), body)
 }

@@ -1,14 +1,14 @@
 //! What the upstream layers know about a request.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::timings::{Phase, Timings};
-use crate::clusters::pool::{Lane, Lease, Replica};
+use crate::clusters::pool::{Lane, Replica, Ticket};
 use crate::clusters::registry::Cluster;
 use crate::clusters::router::Prefix;
 use crate::config::Limits;
@@ -17,7 +17,8 @@ use crate::net::http1;
 use crate::server::Client;
 use crate::service::body::Request;
 use crate::service::budget::{Payer, Priority};
-use crate::service::untyped::extension;
+use crate::service::failure::{Failure, MaybeSent};
+use crate::service::rejection::Rejection;
 
 /// One request for one cluster.
 pub struct Call {
@@ -31,8 +32,6 @@ pub struct Call {
     pub payer: Arc<Payer>,
     /// Kept only if someone reads them.
     pub timings: Option<Box<Mutex<Timings>>>,
-    /// Set by `admit`.
-    pub(super) lease: OnceLock<Arc<Lease>>,
     is_sent: AtomicBool,
 }
 
@@ -53,29 +52,27 @@ impl Call {
         caller: Caller,
         payer: Arc<Payer>,
     ) -> Self {
-        let (operation, jar) = (classification.operation, classification.jar.clone());
         Self {
             cluster,
-            operation,
-            jar,
+            operation: classification.operation,
+            jar: classification.jar.clone(),
             prefix,
             caller,
             payer,
             timings: None,
-            lease: OnceLock::new(),
             is_sent: false.into(),
         }
     }
 
-    pub(super) fn of(request: &Request) -> &Arc<Self> {
-        extension(request)
+    /// The error for its client, which names the cluster and where it is.
+    pub fn rejection(&self, failure: Failure) -> Rejection {
+        let spec = &self.cluster.spec;
+        let cluster = format!("{} ({})", spec.name, spec.destination.describe());
+        Rejection::of_failure(failure, cluster, self.operation.is_harmless())
     }
 
-    pub(super) fn lease(&self) -> &Arc<Lease> {
-        self.lease.get().expect("`admit` comes earlier in the list")
-    }
-
-    /// The path and query for the cluster, in parts: the client's byte for byte, with the route's prefix exchanged.
+    /// The path and query for the cluster, in parts: the client's byte for byte, with the cluster's
+    /// prefix in place of the route's.
     pub fn target<'a>(&'a self, request: &'a Request) -> [&'a str; 3] {
         let whole = request
             .uri()
@@ -118,8 +115,11 @@ impl Call {
     pub(super) fn set_sent(&self) {
         self.is_sent.store(true, SeqCst);
         self.enter(Some(Phase::Waiting));
-        if let Some(client) = self.client().filter(|_| !self.operation.is_harmless()) {
-            client.owe_a_response();
+        if let Some(client) = self.client() {
+            client.keep_request_running();
+            if !self.operation.is_harmless() {
+                client.owe_a_response();
+            }
         }
     }
 
@@ -141,15 +141,29 @@ impl Call {
         }
     }
 
-    /// Asked after a wait, so that a request that nobody wants any more is not sent.
-    pub(super) fn is_abandoned(&self) -> bool {
-        self.client().is_some_and(|client| {
-            if self.operation.is_harmless() {
-                client.is_known_gone()
-            } else {
-                client.is_gone()
-            }
-        })
+    /// Costs a system call.
+    pub(super) fn has_client_left(&self) -> bool {
+        self.client().is_some_and(|client| client.has_left())
+    }
+
+    /// Brings the cluster's addresses up to date if they are due, and says whether they were.
+    pub(super) async fn look_up_names(&self) -> bool {
+        let backend = &self.cluster.backend;
+        let are_due = backend.names.are_due();
+        if are_due {
+            let limit = self.limits().connect_timeout.0;
+            backend.names.look_up(&backend.pool, limit).await;
+        }
+        are_due
+    }
+
+    /// The failure for a silence. Through a site, it need not be the JobManager's.
+    pub(super) fn timed_out(&self) -> Failure {
+        if self.cluster.spec.is_at_a_site() {
+            MaybeSent::SiteTimedOut.into()
+        } else {
+            MaybeSent::TimedOut.into()
+        }
     }
 
     /// Whether it may have a large body, and may run for minutes.
@@ -157,13 +171,15 @@ impl Call {
         self.operation.class() == Class::Deploy && self.operation.is_long()
     }
 
-    pub(super) fn lane(&self) -> Lane {
-        match self.payer.priority {
+    pub(super) fn ticket(&self) -> Ticket {
+        let lane = match self.payer.priority {
             Priority::Control | Priority::Poll => Lane::Control,
             Priority::Ordinary if self.is_deploy() => Lane::Deploy,
             Priority::Ordinary if self.operation.is_long() => Lane::Download,
             Priority::Ordinary => Lane::Read,
-        }
+        };
+        let caller = self.payer.caller_id();
+        Ticket { lane, caller }
     }
 
     pub(super) fn queue_timeout(&self) -> Duration {
@@ -183,21 +199,17 @@ impl Call {
     }
 }
 
-/// A request as the front hands it on, for the tests of single layers.
+/// An anonymous client's call to a cluster with no address.
 #[cfg(test)]
-pub(super) fn test_request(operation: Operation, body: crate::service::body::Body) -> Request {
+pub(super) fn test_call(operation: Operation) -> Arc<Call> {
+    use crate::service::budget::{Budget, Plan};
+
     let cluster = crate::clusters::registry::test_cluster_with(&Default::default());
     let caller = Caller::Client {
         name: "anonymous".into(),
         connection: crate::server::test_client(1),
     };
-    let budget = crate::service::layer::leak(crate::service::budget::Budget::new(
-        crate::service::budget::Plan::new(1 << 30, 1024, 100),
-    ));
+    let budget = crate::service::layer::leak(Budget::new(Plan::new(1 << 30, 1024, 100)));
     let payer = budget.own_work(Arc::default(), Priority::Ordinary);
-    let call = Call::new(cluster, &operation.into(), Prefix::OwnOrigin, caller, payer);
-    http::Request::builder()
-        .extension(Arc::new(call))
-        .body(body)
-        .unwrap()
+    Call::new(cluster, &operation.into(), Prefix::OwnOrigin, caller, payer).into()
 }

@@ -1,54 +1,111 @@
-//! A response's body as it streams from the cluster. It holds its connection until it ends or is dropped.
+//! A response's body as it streams from the cluster. It holds its connection until it ends, is
+//! dropped, or is revoked.
 
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use http_body::{Frame, SizeHint};
+use tokio::io::Interest;
 use tokio_util::io::poll_read_buf;
 
 use super::call::Call;
-use crate::clusters::pool::Connection;
+use crate::clusters::pool::{Connection, Revocable};
 use crate::net::http1::{Framing, ResponseHead, Step};
 use crate::net::timer::Timer;
-use crate::server::Bulk;
+use crate::service::body::{SocketBody, TakeBytes};
+use crate::service::budget::Payer;
 use crate::service::failure::{Failure, MaybeSent};
 
 /// A longer rest could grow the kernel's buffer beyond what a stream is charged.
 const FITS_THE_CHARGE: u64 = 512 * 1024;
 /// Large enough that a log costs few system calls, small enough to stay in the CPU's cache.
 const LARGEST_READ: u64 = 128 * 1024;
-
 /// A rest under this size is read, and so written, in one piece if it has arrived.
 const READ_AT_ONCE: u64 = 384 * 1024;
+
 const REVOKED: MaybeSent = MaybeSent::Broken(
     "its response was read too slowly, and another request needed the connection",
 );
 
 pub(super) struct Download {
-    /// Its lease has the connection.
     call: Arc<Call>,
-    framing: Framing,
+    connection: Arc<Revocable>,
+    reader: Reader,
     is_keep_alive: bool,
-    buffer: BytesMut,
-    bulk: Option<Bulk>,
+    /// The connection has no TLS.
+    can_splice: bool,
     silence: Timer,
 }
 
+/// Turns the connection's bytes into the body's.
+struct Reader {
+    framing: Framing,
+    buffer: BytesMut,
+    allows_large_buffer: bool,
+}
+
 impl Download {
-    pub fn new(call: Arc<Call>, head: &ResponseHead, start: &[u8]) -> Self {
-        let (framing, is_keep_alive) = (head.framing, head.is_keep_alive);
+    /// `start` is what came with the head.
+    pub fn new(
+        call: &Arc<Call>,
+        connection: Arc<Revocable>,
+        head: &ResponseHead,
+        start: &[u8],
+        can_splice: bool,
+    ) -> Self {
         Self {
-            call,
-            framing,
-            is_keep_alive,
-            buffer: start.into(),
-            bulk: None,
+            call: call.clone(),
+            connection,
+            reader: Reader {
+                framing: head.framing,
+                buffer: start.into(),
+                allows_large_buffer: false,
+            },
+            is_keep_alive: head.is_keep_alive,
+            can_splice,
             silence: Timer::default(),
         }
     }
 
+    /// Reads within the read timeout, and gives the connection back once the body has ended.
+    fn poll_with<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        read: impl FnOnce(&mut Reader, &mut Connection, &mut Context) -> Poll<Result<T, Failure>>,
+    ) -> Poll<Result<T, Failure>> {
+        let reader = &mut self.reader;
+        let polled = self
+            .connection
+            .poll(cx, |connection, cx| read(reader, connection, cx));
+        let Poll::Ready(outcome) = polled else {
+            let limit = self.call.limits().read_timeout.0;
+            ready!(self.silence.poll_expired(cx, limit));
+            return Poll::Ready(Err(self.call.timed_out()));
+        };
+        self.silence.stop();
+        let read = outcome.ok_or(REVOKED)??;
+        // The connection is free before the client has the last byte.
+        if self.reader.has_ended()
+            && let Some(checkout) = self.connection.take()
+            && self.is_keep_alive
+            && self.reader.buffer.is_empty()
+        {
+            checkout.give_back();
+        }
+        Poll::Ready(Ok(read))
+    }
+}
+
+impl Reader {
+    fn has_ended(&self) -> bool {
+        self.framing == Framing::Length(0)
+    }
+
+    /// `None` at the body's end.
     fn poll_data(
         &mut self,
         connection: &mut Connection,
@@ -60,56 +117,56 @@ impl Download {
                 Step::End => return Poll::Ready(Ok(None)),
                 Step::NeedsMore => {}
             }
-            let mut most = u64::MAX;
-            if let Framing::Length(left) = &mut self.framing {
-                let socket = connection.plain_socket();
-                if let (None, Some(client)) = (&self.bulk, self.call.client()) {
-                    self.bulk = Bulk::begin(client, &self.call.payer, *left, socket.is_some());
-                }
-                most = self
-                    .bulk
-                    .as_mut()
-                    .map_or(most, |bulk| bulk.next_piece(*left));
-                if let (
-                    Some(Bulk {
-                        pipe: Some(pipe), ..
-                    }),
-                    Some(socket),
-                ) = (&self.bulk, socket)
-                {
-                    let data = ready!(pipe.poll_fill(cx, socket, most))?;
-                    *left -= data.len() as u64;
-                    return Poll::Ready(if data.is_empty() {
-                        Err(MaybeSent::CUT_OFF.into())
-                    } else {
-                        Ok(Some(data))
-                    });
-                }
-            }
-            if self.bulk.is_none() && !matches!(self.framing, Framing::Length(..FITS_THE_CHARGE)) {
+            let is_short = matches!(self.framing, Framing::Length(..FITS_THE_CHARGE));
+            if !is_short && !self.allows_large_buffer {
                 connection.cap_receive_buffer();
             }
-            let wanted = match self.framing {
-                // A read that leaves room shows that the socket is empty, which saves the pool asking.
-                Framing::Length(left @ ..READ_AT_ONCE) => left + 1,
-                Framing::Length(_) => LARGEST_READ,
-                _ => LARGEST_READ / 4,
-            };
-            // A trickle fills what is left of the buffer before it gets another.
-            if (self.buffer.capacity() - self.buffer.len()) < wanted.div_ceil(4) as usize {
-                self.buffer.reserve(wanted as usize);
-            }
-            let mut room = (&mut self.buffer).limit(most.try_into().unwrap_or(usize::MAX));
-            match ready!(poll_read_buf(
-                Pin::new(&mut connection.transport),
-                cx,
-                &mut room
-            ))? {
-                0 if self.framing == Framing::UntilClose => self.framing = Framing::Length(0),
-                0 => return Poll::Ready(Err(MaybeSent::CUT_OFF.into())),
-                _ => self.silence.stop(),
+            self.make_room();
+            let transport = Pin::new(&mut connection.transport);
+            if ready!(poll_read_buf(transport, cx, &mut self.buffer))? == 0 {
+                if self.framing != Framing::UntilClose {
+                    return Poll::Ready(Err(MaybeSent::CUT_OFF.into()));
+                }
+                self.framing = Framing::Length(0);
             }
         }
+    }
+
+    fn make_room(&mut self) {
+        let wanted = match self.framing {
+            // A read that leaves room shows that the socket is empty, so the pool need not ask.
+            Framing::Length(left @ ..READ_AT_ONCE) => left + 1,
+            Framing::Length(_) => LARGEST_READ,
+            _ => LARGEST_READ / 4,
+        } as usize;
+        // A trickle fills what is left of the buffer before it gets another.
+        if self.buffer.capacity() - self.buffer.len() < wanted.div_ceil(4) {
+            self.buffer.reserve(wanted);
+        }
+    }
+
+    fn poll_take(
+        &mut self,
+        connection: &Connection,
+        cx: &mut Context<'_>,
+        take: TakeBytes,
+    ) -> Poll<Result<usize, Failure>> {
+        let (Framing::Length(left), Some(socket)) = (&mut self.framing, connection.plain_socket())
+        else {
+            return Poll::Ready(Err(MaybeSent::CUT_OFF.into()));
+        };
+        let taken = loop {
+            ready!(socket.poll_read_ready(cx))?;
+            match socket.try_io(Interest::READABLE, || take(socket.as_fd())) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                taken => break taken?,
+            }
+        };
+        if taken == 0 {
+            return Poll::Ready(Err(MaybeSent::CUT_OFF.into()));
+        }
+        *left -= taken as u64;
+        Poll::Ready(Ok(taken))
     }
 }
 
@@ -118,50 +175,47 @@ impl http_body::Body for Download {
     type Error = Failure;
 
     fn poll_frame(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let this = self.get_mut();
-        if let Some(Bulk {
-            pipe: Some(pipe), ..
-        }) = &this.bulk
-        {
-            ready!(pipe.poll_empty(cx));
-        }
-        if this.is_end_stream() {
+        if self.reader.has_ended() {
             return Poll::Ready(None);
         }
-        let lease = this.call.lease().clone();
-        let Poll::Ready(data) =
-            lease.poll_stream(cx, |connection, cx| this.poll_data(connection, cx))
-        else {
-            ready!(
-                this.silence
-                    .poll_expired(cx, this.call.limits().read_timeout.0)
-            );
-            return Poll::Ready(Some(Err(MaybeSent::TimedOut.into())));
-        };
-        this.silence.stop();
-        let mut data = data.ok_or(REVOKED)??;
-        // The connection is free before the client has the last byte, unless there was more on it than the response.
-        if this.is_end_stream() {
-            lease.end_stream(this.is_keep_alive && this.buffer.is_empty());
-            if let Some(bulk) = this.bulk.take() {
-                data = data.map(|data| bulk.end_with(data));
-            }
-        }
+        let data = ready!(self.poll_with(cx, Reader::poll_data))?;
         Poll::Ready(data.map(Frame::data).map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.framing == Framing::Length(0)
+        self.reader.has_ended()
     }
 
     fn size_hint(&self) -> SizeHint {
-        if let Framing::Length(left) = self.framing {
-            SizeHint::with_exact(left)
-        } else {
-            SizeHint::default()
+        match self.reader.framing {
+            Framing::Length(left) => SizeHint::with_exact(left),
+            _ => SizeHint::default(),
         }
+    }
+}
+
+impl SocketBody for Download {
+    fn payer(&self) -> &Arc<Payer> {
+        &self.call.payer
+    }
+
+    fn allow_large_buffer(&mut self) {
+        self.reader.allows_large_buffer = true;
+    }
+
+    fn is_raw(&self) -> bool {
+        let Reader {
+            framing, buffer, ..
+        } = &self.reader;
+        self.can_splice && buffer.is_empty() && matches!(framing, Framing::Length(_))
+    }
+
+    fn poll_take(&mut self, cx: &mut Context<'_>, take: TakeBytes) -> Poll<Result<usize, Failure>> {
+        self.poll_with(cx, |reader, connection, cx| {
+            reader.poll_take(connection, cx, take)
+        })
     }
 }

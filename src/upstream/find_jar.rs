@@ -1,4 +1,5 @@
-//! Sends a request for an uploaded jar to the replica that has it. It asks, since another gateway may have uploaded it.
+//! Sends a request for an uploaded jar to the replica that has it. It asks them, since another
+//! gateway may have done the upload.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
+use tracing::debug;
 
 use super::call::{Call, Caller};
 use super::pick_replica::Only;
@@ -15,7 +17,7 @@ use crate::flink::Operation;
 use crate::flink::wire::JarList;
 use crate::service::body::{Body, Request, Response, buffered};
 use crate::service::failure::{Failure, NotSent};
-use crate::service::untyped::{Middleware, Next};
+use crate::service::layer::{Middleware, Next};
 
 /// Flink opens every jar to list it.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -26,20 +28,24 @@ const LARGEST_LIST: usize = 4 * 1024 * 1024;
 pub(super) struct FindJar;
 
 impl Middleware for FindJar {
+    type Needs = Arc<Call>;
+    type Gives = Arc<Call>;
     type Error = Failure;
 
     async fn handle(
         &self,
         request: &mut Request,
-        next: &impl Next<Failure>,
+        call: &Arc<Call>,
+        next: &impl Next<Arc<Call>, Failure>,
     ) -> Result<Response, Failure> {
-        let call = Call::of(request);
+        // Boxed, since it is large and most requests name no jar.
         if let Some(jar) = &call.jar
             && let Some(holder) = Box::pin(holder_of(jar, call, next)).await?
         {
+            debug!(cluster = %call.cluster.spec.name, replica = %holder.address, "found the jar");
             request.extensions_mut().insert(Only(holder));
         }
-        next.run(request).await
+        next.run(request, call).await
     }
 }
 
@@ -47,29 +53,26 @@ impl Middleware for FindJar {
 async fn holder_of(
     jar: &str,
     call: &Call,
-    next: &impl Next<Failure>,
+    next: &impl Next<Arc<Call>, Failure>,
 ) -> Result<Option<Arc<Replica>>, NotSent> {
-    let backend = &call.cluster.backend;
-    if backend.names.are_due() {
-        backend
-            .names
-            .look_up(&backend.pool, call.limits().connect_timeout.0)
-            .await;
-    }
-    let replicas = backend.pool.replicas(|all| all.in_order());
+    call.look_up_names().await;
+    let replicas = call.cluster.backend.pool.replicas(|all| all.in_order());
     // A site's addresses are gateways, which ask for themselves.
     if replicas.len() < 2 || call.cluster.spec.is_at_a_site() {
         return Ok(None);
     }
-    let asking = replicas
-        .into_iter()
-        .map(|replica| async { (has(&replica, jar, call, next).await, replica) });
-    let (mut answers, mut is_any_silent) = (FuturesUnordered::from_iter(asking), false);
+    if let Some(client) = call.client() {
+        client.keep_request_running();
+    }
+    let ask = |replica| async move { (has(&replica, jar, call, next).await, replica) };
+    let mut answers: FuturesUnordered<_> = replicas.into_iter().map(ask).collect();
+    let mut is_any_silent = false;
     while let Some((has_it, replica)) = answers.next().await {
-        if has_it == Some(true) {
-            return Ok(Some(replica));
+        match has_it {
+            Some(true) => return Ok(Some(replica)),
+            Some(false) => {}
+            None => is_any_silent = true,
         }
-        is_any_silent |= has_it.is_none();
     }
     if is_any_silent {
         Err(NotSent::JarOutOfReach)
@@ -78,39 +81,32 @@ async fn holder_of(
     }
 }
 
-/// `None` if it does not say.
+/// `None` if the replica does not say.
 async fn has(
     replica: &Arc<Replica>,
     jar: &str,
     call: &Call,
-    next: &impl Next<Failure>,
+    next: &impl Next<Arc<Call>, Failure>,
 ) -> Option<bool> {
-    let (cluster, caller) = (call.cluster.clone(), Caller::Gateway { timeout: TIMEOUT });
-    let call = Arc::new(Call::new(
-        cluster,
+    let listing = Arc::new(Call::new(
+        call.cluster.clone(),
         &Operation::ListJars.into(),
         Prefix::OwnOrigin,
-        caller,
+        Caller::Gateway { timeout: TIMEOUT },
         call.payer.clone(),
     ));
-    let request = http::Request::get("/jars");
-    let mut request = request
-        .extension(call.clone())
-        .extension(Only(replica.clone()))
-        .body(Body::default())
-        .ok()?;
-    let response = match next.run(&mut request).await {
+    let request = http::Request::get("/jars").extension(Only(replica.clone()));
+    let mut request = request.body(Body::default()).ok()?;
+    let response = match next.run(&mut request, &listing).await {
         // It takes no requests while it is a standby.
         Err(Failure::NotSent(NotSent::Standby)) => return Some(false),
-        outcome => buffered(outcome.ok()?, LARGEST_LIST, &call.payer)
-            .await
-            .ok()?,
+        outcome => outcome.ok()?,
     };
-    let list = serde_json::from_slice::<JarList>(response.body().as_full()?);
-    match response.status() {
-        StatusCode::OK | StatusCode::NOT_FOUND => {
-            Some(list.is_ok_and(|list| list.files.iter().any(|file| file.id == jar)))
-        }
-        _ => None,
+    // It is 404 where uploads are turned off.
+    if !matches!(response.status(), StatusCode::OK | StatusCode::NOT_FOUND) {
+        return None;
     }
+    let response = buffered(response, LARGEST_LIST, &call.payer).await.ok()?;
+    let list = serde_json::from_slice::<JarList>(response.body().as_full()?);
+    Some(list.is_ok_and(|list| list.files.iter().any(|file| file.id == jar)))
 }

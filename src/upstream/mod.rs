@@ -1,11 +1,14 @@
 //! The way from the front to a cluster: one list of layers, each in a file of its own.
+//!
+//! The list ends in `attempt`, which alone holds a connection.
 
 mod admit;
+mod attempt;
 mod buffer_request;
 mod buffer_response;
 mod call;
-mod client;
 mod download;
+mod exchange;
 mod fetch;
 mod find_jar;
 mod headers;
@@ -17,9 +20,11 @@ mod retry;
 mod rewrite;
 mod share;
 mod shutdown_deadline;
+mod standby;
 mod timings;
 mod upload;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus::IntCounter;
@@ -33,28 +38,95 @@ pub use rewrite::has_been_forwarded;
 pub use timings::Timings;
 
 use crate::service::failure::Failure;
-use crate::service::layer::{HttpService, leak};
-use crate::service::untyped::Around;
+use crate::service::layer::{Around, HttpService, List, Next};
 
-/// Sends a request that has a `Call` extension to its cluster, for the front and for polls.
+/// Sends a request that has an `Arc<Call>` extension to its cluster, for the front and for polls.
 pub fn stack(
     stall_timeout: Duration,
     deadline: CancellationToken,
     shared_reads: IntCounter,
 ) -> impl HttpService<Failure> {
-    let list = ServiceBuilder::new()
+    List::new(layers(stall_timeout, deadline, shared_reads))
+}
+
+fn layers(
+    stall_timeout: Duration,
+    deadline: CancellationToken,
+    shared_reads: IntCounter,
+) -> impl Next<Arc<Call>, Failure> {
+    ServiceBuilder::new()
         .layer(Around(shutdown_deadline::ShutdownDeadline(deadline)))
         .layer(Around(buffer_request::BufferRequest(stall_timeout)))
         .layer(Around(rewrite::Rewrite))
-        .layer(Around(share::ShareReads(leak(share::Groups::new(
-            shared_reads,
-        )))))
+        .layer(Around(share::ShareReads::new(shared_reads)))
         .layer(Around(find_jar::FindJar))
-        .layer(Around(admit::Admit))
-        .layer(Around(retry::Retry))
-        .layer(Around(pick_replica::PickReplica))
-        .layer(Around(hop::Hop))
-        .layer(Around(buffer_response::BufferResponse))
-        .service(client::Http1Client);
-    leak(list)
+        .layer_fn(retry::Retry)
+        .service(attempt::SendOnce)
+}
+
+#[cfg(test)]
+mod tests {
+    use http::header::{HeaderValue, SERVER};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+    use tower::ServiceExt;
+    use tower_http::set_header::SetResponseHeaderLayer;
+
+    use super::*;
+    use crate::clusters::pool::{Destination, Origin, Via};
+    use crate::flink::Operation;
+    use crate::service::body::Request;
+
+    const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+    fn counter() -> IntCounter {
+        IntCounter::new("shared", "shared").unwrap()
+    }
+
+    /// A JobManager that responds once, with `{}`.
+    async fn flink() -> Destination {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let origin = Origin {
+            host: url::Host::Ipv4([127, 0, 0, 1].into()),
+            port: listener.local_addr().unwrap().port(),
+            tls: None,
+            via: Via::Nothing,
+        };
+        tokio::spawn(async move {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0);
+            let response = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}";
+            socket.write_all(response).await.unwrap();
+        });
+        Destination {
+            origins: vec![origin],
+            prefix: String::new(),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_stock_layer_wraps_the_list() {
+        let call = call::test_call(Operation::ClusterInfo);
+        let backend = &call.cluster.backend;
+        backend.configure(*call.limits(), &flink().await);
+        let stock = HeaderValue::from_static("stock");
+        let service = ServiceBuilder::new()
+            .layer(SetResponseHeaderLayer::overriding(SERVER, stock))
+            .service(stack(STALL_TIMEOUT, CancellationToken::new(), counter()));
+
+        let mut request = Request::default();
+        request.extensions_mut().insert(call);
+        let response = service.oneshot(request).await.unwrap();
+        assert_eq!(response.headers()[SERVER], "stock");
+        assert_eq!(response.body().as_full().unwrap(), "{}");
+    }
+
+    /// Every request allocates and copies this future, so a rare and large wait must be boxed.
+    #[tokio::test]
+    async fn the_future_of_a_request_stays_small() {
+        let layers = layers(STALL_TIMEOUT, CancellationToken::new(), counter());
+        let call = call::test_call(Operation::ClusterInfo);
+        let size = size_of_val(&layers.run(&mut Request::default(), &call));
+        assert!(size <= 1536, "{size} bytes");
+    }
 }

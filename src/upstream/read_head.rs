@@ -16,19 +16,24 @@ use crate::service::failure::{Failure, MaybeSent};
 /// Most of Flink's responses come whole in a first read of this size.
 const FIRST_READ: usize = 8 * 1024;
 
-/// Flink sends one at most. Without a limit they could keep a thread busy.
+/// Of 1xx responses. Flink sends one at most, and without a limit they could keep a thread busy.
 const MOST_INTERIMS: usize = 8;
 
-/// The head, and as much of the body as came with it.
-pub(super) type Start = (ResponseHead, Bytes);
+pub(super) struct Start {
+    pub head: ResponseHead,
+    /// As much as came with the head.
+    pub body: Bytes,
+}
 
 pub(super) async fn read_head(
     transport: &mut (impl AsyncRead + Unpin),
     is_head: bool,
 ) -> Result<Start, Failure> {
-    let (mut buffer, mut interims) = (Vec::new(), 0);
+    let mut buffer = Vec::new();
+    let mut interims = 0;
     loop {
-        // Through the stack, so that a request that waits holds no buffer, and then one of just the right size.
+        // Through the stack, so that a request holds no buffer while it waits, and then one of just
+        // the right size.
         let read = poll_fn(|cx| {
             let mut space = [MaybeUninit::uninit(); FIRST_READ];
             let mut space = ReadBuf::uninit(&mut space);
@@ -41,15 +46,13 @@ pub(super) async fn read_head(
         }
         let mut bytes = Bytes::from(buffer);
         while let Some(head) = ResponseHead::take(&mut bytes, is_head, goes_to_client)? {
-            match head.status {
-                status if !status.is_informational() => return Ok((head, bytes)),
-                status
-                    if status == StatusCode::SWITCHING_PROTOCOLS || interims == MOST_INTERIMS =>
-                {
-                    return Err(Malformed.into());
-                }
-                _ => interims += 1,
+            if !head.status.is_informational() {
+                return Ok(Start { head, body: bytes });
             }
+            if head.status == StatusCode::SWITCHING_PROTOCOLS || interims == MOST_INTERIMS {
+                return Err(Malformed.into());
+            }
+            interims += 1;
         }
         buffer = bytes.into();
     }

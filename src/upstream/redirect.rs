@@ -1,23 +1,13 @@
 //! Keeps a cluster's redirects on its own route. Flink names its own address, which clients cannot
 //! reach, and a hostile cluster could send a browser, with its login, to another cluster's cancel.
 
-use http::header::LOCATION;
-use http::{HeaderValue, StatusCode, Uri};
+use http::HeaderValue;
 use url::{Position, Url};
 
 use crate::clusters::registry::Spec;
 use crate::clusters::router::{Prefix, up_to_root};
 use crate::config::Scheme;
-use crate::net::http1::ResponseHead;
 use crate::service::failure::{Failure, MaybeSent};
-
-/// A standby, such as YARN's ResourceManager, has not acted on the request, and says to repeat it on another host.
-/// Kept on the cluster's route, that would be a redirect to itself.
-pub(super) fn is_from_a_standby(head: &ResponseHead, path: impl Fn() -> String) -> bool {
-    let location = || Uri::try_from(head.headers.get(LOCATION)?.as_bytes()).ok();
-    head.status == StatusCode::TEMPORARY_REDIRECT
-        && location().is_some_and(|to| to.host().is_some() && to.path() == path())
-}
 
 /// `None` if the location is not a web address at all.
 pub(super) fn keep_on_route(
@@ -50,7 +40,8 @@ pub(super) fn keep_on_route(
         .strip_prefix(&spec.destination.prefix)
         .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
         .unwrap_or(rest);
-    // Also after routing by job id: on the shared origin, any other path could lead to another cluster.
+    // Also after routing by job id: on the shared origin, any other path could lead to another
+    // cluster.
     let prefix = if route == Prefix::OwnOrigin {
         String::new()
     } else {

@@ -1,7 +1,7 @@
 //! Lets identical harmless reads that have to wait anyway share one request to the cluster.
 //!
-//! A read follows a leader only while the leader's request is unsent, so nobody gets a response that was begun
-//! before they asked.
+//! A read follows a leader only while the leader's request is unsent, so nobody gets a response
+//! that was begun before they asked.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,20 +14,83 @@ use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
+use tracing::debug;
 
 use super::buffer_response::SMALL_RESPONSE;
 use super::call::{Call, Caller};
 use crate::service::body::{Body, Request, Response, buffered};
 use crate::service::failure::Failure;
-use crate::service::untyped::{Middleware, Next};
+use crate::service::layer::{Middleware, Next, leak};
 
 /// How long reads gather behind an identical shared request, which may hang.
 const GATHER: Duration = Duration::from_secs(1);
 
-pub(super) struct Groups {
+#[derive(Clone)]
+pub(super) struct ShareReads(&'static Groups);
+
+impl ShareReads {
+    pub fn new(shared_reads: IntCounter) -> Self {
+        Self(leak(Groups {
+            by_key: Mutex::default(),
+            followers: 0.into(),
+            shared_reads,
+        }))
+    }
+}
+
+impl Middleware for ShareReads {
+    type Needs = Arc<Call>;
+    type Gives = Arc<Call>;
+    type Error = Failure;
+
+    async fn handle(
+        &self,
+        request: &mut Request,
+        call: &Arc<Call>,
+        next: &impl Next<Arc<Call>, Failure>,
+    ) -> Result<Response, Failure> {
+        match self.0.key_if_worth_sharing(request, call) {
+            None => next.run(request, call).await,
+            // Boxed, since it is large and most reads need not wait.
+            Some(key) => Box::pin(self.0.share(key, request, call, next)).await,
+        }
+    }
+}
+
+/// The cluster, the caller, and everything that could make two responses differ.
+fn key_of(request: &Request, call: &Call) -> Option<Bytes> {
+    let Caller::Client { name: caller, .. } = &call.caller else {
+        return None;
+    };
+    if !call.operation.is_harmless() {
+        return None;
+    }
+    let mut key = Vec::with_capacity(256);
+    let mut add = |part: &[u8]| {
+        key.extend_from_slice(&(part.len() as u32).to_le_bytes());
+        key.extend_from_slice(part);
+    };
+    let [_, _, target] = call.target(request);
+    add(call.cluster.spec.name.as_str().as_bytes());
+    add(caller.as_bytes());
+    // A leader waits in its own place, which must not be that of another of a hub's callers.
+    add(&call.payer.caller_id().named.unwrap_or(0).to_le_bytes());
+    add(request.method().as_str().as_bytes());
+    add(target.as_bytes());
+    add(request.body().as_full()?);
+    for (name, value) in request.headers() {
+        if !matches!(name.as_str(), "x-request-id" | "traceparent") {
+            add(name.as_ref());
+            add(value.as_bytes());
+        }
+    }
+    Some(key.into())
+}
+
+struct Groups {
     /// The newest group for each read.
     by_key: Mutex<HashMap<Bytes, Arc<Group>>>,
-    /// Saves a read that need not wait the lock, unless some read is in demand.
+    /// While there are none, a read that need not wait skips the key and the lock.
     followers: AtomicUsize,
     shared_reads: IntCounter,
 }
@@ -44,159 +107,144 @@ enum GroupOutcome {
     LeaderLeft,
 }
 
-#[derive(Clone)]
-pub(super) struct ShareReads(pub &'static Groups);
-
-impl Middleware for ShareReads {
-    type Error = Failure;
-
-    async fn handle(
-        &self,
-        request: &mut Request,
-        next: &impl Next<Failure>,
-    ) -> Result<Response, Failure> {
-        let (groups, call) = (self.0, Call::of(request));
-        let is_quick = call.cluster.backend.pool.is_wait_short(call.lane());
-        let key = (!is_quick || groups.followers.load(Relaxed) > 0)
-            .then(|| key_of(request))
-            .flatten();
-        match key.filter(|key| !is_quick || groups.by_key.lock().contains_key(key)) {
-            None => next.run(request).await,
-            Some(key) => Box::pin(groups.share(key, request, next)).await,
-        }
-    }
+enum Role<'a> {
+    Leader {
+        leadership: Leadership<'a>,
+        /// The identical request that is already under way, if any.
+        ahead: Option<Arc<Group>>,
+    },
+    Follower(Arc<Group>),
 }
 
-/// The cluster, the caller, and everything that could make two responses differ.
-fn key_of(request: &Request) -> Option<Bytes> {
-    let call = Call::of(request);
-    let (Caller::Client { name, .. }, true) = (&call.caller, call.operation.is_harmless()) else {
-        return None;
-    };
-    let [_, _, target] = call.target(request);
-    let headers = request
-        .headers()
-        .iter()
-        .filter(|(name, _)| !matches!(name.as_str(), "x-request-id" | "traceparent"));
-    let parts = [
-        call.cluster.spec.name.as_str(),
-        name,
-        request.method().as_str(),
-        target,
-    ]
-    .map(str::as_bytes)
-    .into_iter();
-    let parts = parts.chain([&request.body().as_full()?[..]]);
-    let mut key = Vec::with_capacity(256);
-    for part in parts.chain(headers.flat_map(|(name, value)| [name.as_ref(), value.as_bytes()])) {
-        key.extend_from_slice(&(part.len() as u32).to_le_bytes());
-        key.extend_from_slice(part);
-    }
-    Some(key.into())
+/// Dropping it ends the group. Followers that have no outcome by then start over.
+struct Leadership<'a> {
+    groups: &'a Groups,
+    key: &'a Bytes,
+    group: Arc<Group>,
 }
 
 impl Groups {
-    pub fn new(shared_reads: IntCounter) -> Self {
-        Self {
-            by_key: Mutex::default(),
-            followers: 0.into(),
-            shared_reads,
+    /// A read shares if it would have to wait, or if an identical one has a group.
+    fn key_if_worth_sharing(&self, request: &Request, call: &Call) -> Option<Bytes> {
+        if !call.cluster.backend.pool.is_wait_short(call.ticket()) {
+            return key_of(request, call);
         }
+        if self.followers.load(Relaxed) == 0 {
+            return None;
+        }
+        key_of(request, call).filter(|key| self.by_key.lock().contains_key(key))
     }
 
     async fn share(
         &self,
         key: Bytes,
         request: &mut Request,
-        next: &impl Next<Failure>,
+        call: &Arc<Call>,
+        next: &impl Next<Arc<Call>, Failure>,
     ) -> Result<Response, Failure> {
-        let call = Call::of(request);
-        let (mut leader, mut is_starting_over) = (None, false);
+        let mut is_starting_over = false;
         loop {
-            let (group, ahead) = self.join(&key, call);
-            if Arc::ptr_eq(&group.leader, call) {
-                leader = Some(scopeguard::guard(group, |group| {
-                    self.finish(&key, &group, GroupOutcome::LeaderLeft)
-                }));
-                if let Some(ahead) = ahead.filter(|ahead| ahead.has_followers.load(Relaxed)) {
-                    let _ = Box::pin(timeout(GATHER, ahead.outcome.wait())).await;
+            let group = match self.join(&key, call) {
+                Role::Follower(group) => group,
+                Role::Leader { leadership, ahead } => {
+                    gather_followers(ahead, is_starting_over).await;
+                    let outcome = next.run(request, call).await;
+                    return leadership.publish(outcome).await;
                 }
-                if is_starting_over {
-                    // The other followers of the leader that left are about to join.
-                    tokio::task::yield_now().await;
-                }
-                break;
-            }
-            self.followers.fetch_add(1, Relaxed);
-            scopeguard::defer!(self.followers.fetch_sub(1, Relaxed););
-            match group.outcome.wait().await {
+            };
+            match self.follow(&group).await {
                 GroupOutcome::Shared(outcome) => {
+                    let cluster = &call.cluster.spec.name;
+                    let operation = call.operation.name();
+                    debug!(%cluster, operation, "a read shares the response to an identical one");
                     self.shared_reads.inc();
-                    return outcome
-                        .clone()
-                        .map(|response| response.map(Body::full).into());
+                    return outcome.clone().map(|response| response.map(Body::full));
                 }
-                GroupOutcome::TooLarge => break,
+                GroupOutcome::TooLarge => return next.run(request, call).await,
                 GroupOutcome::LeaderLeft => is_starting_over = true,
             }
         }
-
-        let outcome = next.run(request).await;
-        let Some(group) = leader
-            .as_deref()
-            .filter(|group| group.has_followers.load(Relaxed))
-        else {
-            return outcome;
-        };
-        let (outcome, shared) = Box::pin(copy_of(outcome, &group.leader)).await;
-        self.finish(&key, group, shared);
-        outcome
     }
 
-    /// The group that this read follows or leads, and the one under way that a new group comes after.
-    fn join(&self, key: &Bytes, call: &Arc<Call>) -> (Arc<Group>, Option<Arc<Group>>) {
+    fn join<'a>(&'a self, key: &'a Bytes, call: &Arc<Call>) -> Role<'a> {
         let mut by_key = self.by_key.lock();
         if let Some(group) = by_key.get(key).filter(|group| !group.leader.is_sent()) {
             group.has_followers.store(true, Relaxed);
-            return (group.clone(), None);
+            return Role::Follower(group.clone());
         }
         let group = Arc::new(Group {
             leader: call.clone(),
             has_followers: false.into(),
             outcome: SetOnce::new(),
         });
-        (group.clone(), by_key.insert(key.clone(), group))
+        let ahead = by_key.insert(key.clone(), group.clone());
+        let leadership = Leadership {
+            groups: self,
+            key,
+            group,
+        };
+        Role::Leader { leadership, ahead }
     }
 
-    fn finish(&self, key: &Bytes, group: &Arc<Group>, outcome: GroupOutcome) {
-        let mut by_key = self.by_key.lock();
-        if by_key
-            .get(key)
-            .is_some_and(|newest| Arc::ptr_eq(newest, group))
-        {
-            by_key.remove(key);
-        }
-        let _ = group.outcome.set(outcome);
+    async fn follow<'a>(&self, group: &'a Group) -> &'a GroupOutcome {
+        self.followers.fetch_add(1, Relaxed);
+        scopeguard::defer!(self.followers.fetch_sub(1, Relaxed););
+        group.outcome.wait().await
     }
 }
 
-/// The leader's outcome, and the followers'.
-async fn copy_of(
-    outcome: Result<Response, Failure>,
-    call: &Call,
-) -> (Result<Response, Failure>, GroupOutcome) {
-    let outcome = async { buffered(outcome?, SMALL_RESPONSE, &call.payer).await }.await;
-    let copy = |response: &Response| {
-        let mut copy = http::Response::new(response.body().as_full()?.clone());
-        (*copy.status_mut(), *copy.headers_mut()) = (response.status(), response.headers().clone());
-        Some(GroupOutcome::Shared(Ok(Box::new(copy))))
+async fn gather_followers(ahead: Option<Arc<Group>>, is_starting_over: bool) {
+    if let Some(ahead) = ahead.filter(|ahead| ahead.has_followers.load(Relaxed)) {
+        let _ = timeout(GATHER, ahead.outcome.wait()).await;
+    }
+    if is_starting_over {
+        // The other followers of the leader that left are about to join.
+        tokio::task::yield_now().await;
+    }
+}
+
+impl Leadership<'_> {
+    /// Gives the followers a copy of the leader's outcome.
+    async fn publish(self, mut outcome: Result<Response, Failure>) -> Result<Response, Failure> {
+        if !self.group.has_followers.load(Relaxed) {
+            return outcome;
+        }
+        if let Ok(response) = outcome {
+            outcome = buffered(response, SMALL_RESPONSE, &self.group.leader.payer).await;
+        }
+        self.end(match &outcome {
+            Ok(response) => copy_of(response),
+            Err(Failure::Client(_)) => GroupOutcome::LeaderLeft,
+            Err(failure) => GroupOutcome::Shared(Err(*failure)),
+        });
+        outcome
+    }
+
+    /// Only the first outcome counts.
+    fn end(&self, outcome: GroupOutcome) {
+        let mut by_key = self.groups.by_key.lock();
+        let newest = by_key.get(self.key);
+        if newest.is_some_and(|newest| Arc::ptr_eq(newest, &self.group)) {
+            by_key.remove(self.key);
+        }
+        let _ = self.group.outcome.set(outcome);
+    }
+}
+
+impl Drop for Leadership<'_> {
+    fn drop(&mut self) {
+        self.end(GroupOutcome::LeaderLeft);
+    }
+}
+
+fn copy_of(response: &Response) -> GroupOutcome {
+    let Some(body) = response.body().as_full() else {
+        return GroupOutcome::TooLarge;
     };
-    let shared = match &outcome {
-        Ok(response) => copy(response).unwrap_or(GroupOutcome::TooLarge),
-        Err(Failure::Client(_)) => GroupOutcome::LeaderLeft,
-        Err(failure) => GroupOutcome::Shared(Err(*failure)),
-    };
-    (outcome, shared)
+    let mut copy = http::Response::new(body.clone());
+    *copy.status_mut() = response.status();
+    *copy.headers_mut() = response.headers().clone();
+    GroupOutcome::Shared(Ok(Box::new(copy)))
 }
 
 #[cfg(test)]
@@ -205,45 +253,37 @@ mod tests {
 
     use super::*;
     use crate::flink::Operation;
-    use crate::service::untyped::NextFn;
-    use crate::upstream::call::test_request;
+    use crate::service::layer::NextFn;
+    use crate::upstream::call::test_call;
 
     const MS: Duration = Duration::from_millis(1);
 
-    /// Starts a read at each of these times. Each waits 100 ms for a connection, and the cluster then takes `latency`.
-    /// Gives the times at which the requests behind their responses were sent.
+    /// Starts a read at each of these times. Each waits 100 ms for a connection, and the cluster
+    /// then takes `latency`. Gives the times at which the requests behind their responses were
+    /// sent.
     async fn sent_at(latency: Duration, arrivals: &[u32]) -> Vec<u32> {
-        let (groups, began) = (
-            Groups::new(IntCounter::new("shared", "shared").unwrap()),
-            Instant::now(),
-        );
-        let next = NextFn(|request: &mut Request| {
-            let call = Call::of(request).clone();
+        let ShareReads(groups) = ShareReads::new(IntCounter::new("shared", "shared").unwrap());
+        let began = Instant::now();
+        let next = NextFn(|_: &mut Request, call: &Arc<Call>| {
+            let call = call.clone();
             async move {
                 sleep(100 * MS).await;
                 call.set_sent();
-                let response =
-                    http::Response::new(Body::full(began.elapsed().as_millis().to_string()));
+                let sent_at = began.elapsed().as_millis().to_string();
                 sleep(latency).await;
-                Ok(response)
+                Ok(Response::new(Body::full(sent_at)))
             }
         });
         let read = async |arrival: &u32| {
             sleep(*arrival * MS).await;
-            let response = groups
-                .share(
-                    "key".into(),
-                    &mut test_request(Operation::Job, Body::default()),
-                    &next,
-                )
-                .await;
-            str::from_utf8(response.unwrap().body().as_full().unwrap())
-                .unwrap()
-                .parse()
-                .unwrap()
+            let mut request = Request::default();
+            let call = test_call(Operation::Job);
+            let response = groups.share("key".into(), &mut request, &call, &next).await;
+            serde_json::from_slice(response.unwrap().body().as_full().unwrap()).unwrap()
         };
         let times = futures_util::future::join_all(arrivals.iter().map(read)).await;
-        assert!(groups.by_key.lock().is_empty() && groups.followers.load(Relaxed) == 0);
+        assert!(groups.by_key.lock().is_empty());
+        assert_eq!(groups.followers.load(Relaxed), 0);
         times
     }
 

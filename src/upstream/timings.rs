@@ -23,11 +23,10 @@ pub struct Timings {
 impl Timings {
     pub(super) fn enter(&mut self, phase: Option<Phase>) {
         let now = Instant::now();
-        if let Some((ended, since)) =
-            std::mem::replace(&mut self.current, phase.map(|phase| (phase, now)))
-        {
+        if let Some((ended, since)) = self.current {
             self.spent[ended as usize] += now - since;
         }
+        self.current = phase.map(|phase| (phase, now));
     }
 
     /// For each phase in its order. One that the client did not wait out ends now.

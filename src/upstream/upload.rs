@@ -7,139 +7,150 @@ use http::Method;
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
 
 use super::call::Call;
 use super::read_head::{Start, read_head};
-use crate::clusters::pool::Connection;
-use crate::net::http1::ResponseHead;
-use crate::net::timer::Timer;
-use crate::service::body::Request;
+use crate::clusters::pool::{Checkout, Lease};
+use crate::service::body::{Body, Request};
 use crate::service::failure::{ClientError, Failure, MaybeSent};
 
 /// Flink's client sends chunks of 8 KiB, and a write for each would double the CPU.
-const GATHERED: usize = 128 * 1024;
-const GATHERED_FOR: Duration = Duration::from_millis(2);
-
-/// When an upload counts as slow: after 2 s, and a second more for each MiB that it has sent.
-struct Schedule {
-    due: Instant,
-    check: Timer,
-}
-
-impl Schedule {
-    fn new() -> Self {
-        Self {
-            due: Instant::now() + Duration::from_secs(2),
-            check: Timer::default(),
-        }
-    }
-
-    fn earn(&mut self, bytes: usize) {
-        self.due += Duration::from_secs_f64(bytes as f64 / f64::from(1 << 20));
-    }
-
-    /// Ends once a second for as long as the upload is slow.
-    async fn fall_behind(&mut self) {
-        loop {
-            self.check.expired(Duration::from_secs(1)).await;
-            if Instant::now() >= self.due {
-                return self.due = Instant::now();
-            }
-        }
-    }
-}
+const BATCH: usize = 128 * 1024;
+/// How long bytes wait for their batch to fill.
+const BATCH_DELAY: Duration = Duration::from_millis(2);
+/// An upload is slow once it has taken this long, and a second more for each MiB that it has sent.
+const HEAD_START: Duration = Duration::from_secs(2);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How long a cluster that has stopped reading has to say why.
+const TIME_TO_EXPLAIN: Duration = Duration::from_secs(1);
 
 /// Listens while it sends, because Flink may refuse a body before it has read it.
-/// A slow upload gives way to a caller who holds fewer connections; Flink does nothing with part of a body.
 pub(super) async fn upload(
-    connection: &mut Connection,
     request: &mut Request,
+    call: &Call,
+    checkout: &mut Checkout,
 ) -> Result<Start, Failure> {
-    const LAST_WORDS: Duration = Duration::from_secs(1);
-    let call = Call::of(request).clone();
-    let (mut from, mut to) = tokio::io::split(&mut connection.transport);
-    let is_chunked = request.body().size_hint().exact().is_none();
+    let head = call.encode(request, &checkout.connection.replica, b"");
+    let (mut from, to) = tokio::io::split(&mut checkout.connection.transport);
     let mut response = pin!(read_head(&mut from, request.method() == Method::HEAD));
-    let sending = async {
-        write(
-            &mut to,
-            &call.encode(request, &connection.replica, b""),
-            &call,
-        )
-        .await?;
-        let (mut schedule, mut gathered, mut gathering) =
-            (Schedule::new(), Vec::new(), Timer::default());
-        loop {
-            let frame = tokio::select! {
-                biased;
-                frame = request.body_mut().frame() => frame.transpose()?,
-                () = gathering.expired(GATHERED_FOR), if !gathered.is_empty() => {
-                    write(&mut to, &std::mem::take(&mut gathered), &call).await?;
-                    continue;
-                }
-                () = schedule.fall_behind() => if call.lease().is_wanted() { return Err(ClientError::SlowUpload.into()) } else { continue },
-            };
-            let Some(frame) = frame else { break };
-            let data = frame.into_data().unwrap_or_default();
-            schedule.earn(data.len());
-            let is_last = !is_chunked && request.body().size_hint().exact() == Some(0);
-            if is_chunked && !data.is_empty() {
-                [format!("{:x}\r\n", data.len()).as_bytes(), &data, b"\r\n"]
-                    .iter()
-                    .for_each(|part| gathered.extend_from_slice(part));
-            } else if gathered.is_empty() && data.len() >= GATHERED / 4 {
-                write(&mut to, &data, &call).await?;
-            } else {
-                gathered.extend_from_slice(&data);
-            }
-            if is_last {
-                return write(&mut to, &gathered, &call).await;
-            }
-            if gathered.len() >= GATHERED {
-                write(&mut to, &gathered, &call).await?;
-                gathered.clear();
-                gathering.stop();
-            }
-        }
-        gathered.extend_from_slice(b"0\r\n\r\n");
-        write(&mut to, &gathered, &call).await
-    };
-    let early = tokio::select! {
+    let writer = Writer { to, call };
+    let sending = send(writer, &head, request.body_mut(), &mut checkout.lease);
+
+    let mut early = tokio::select! {
         biased;
         sent = sending => match sent {
-            Ok(()) => return timeout(call.response_timeout(), response).await?,
-            // It may have said why before it closed.
-            Err(broken @ Failure::MaybeSent(MaybeSent::Broken(_))) => timeout(LAST_WORDS, response).await.map_err(|_| broken)?,
-            Err(failure) => Err(failure),
+            Ok(()) => {
+                let outcome = timeout(call.response_timeout(), response).await;
+                return outcome.map_err(|_| call.timed_out())?;
+            }
+            Err(broken @ Failure::MaybeSent(MaybeSent::Broken(_))) => {
+                timeout(TIME_TO_EXPLAIN, response).await.map_err(|_| broken)??
+            }
+            Err(failure) => return Err(failure),
         },
-        early = &mut response => early,
+        early = &mut response => early?,
     };
-    early.map(|(head, start)| {
-        (
-            ResponseHead {
-                is_keep_alive: false,
-                ..head
-            },
-            start,
-        )
-    })
+    // The rest of the body would be taken for the next request.
+    early.head.is_keep_alive = false;
+    Ok(early)
 }
 
-async fn write(
-    to: &mut (impl AsyncWrite + Unpin),
-    mut bytes: &[u8],
-    call: &Call,
+/// A slow upload gives way to a caller who holds fewer connections. Flink does nothing with part of
+/// a body.
+async fn send(
+    mut writer: Writer<'_, impl AsyncWrite + Unpin>,
+    head: &[u8],
+    body: &mut Body,
+    lease: &mut Lease,
 ) -> Result<(), Failure> {
-    // A job must not start for a client that gave up while its bytes sat in a buffer.
-    if !bytes.is_empty() && call.client().is_some_and(|client| client.seems_gone()) {
-        return Err(ClientError::Left.into());
-    }
-    let silence = call.limits().read_timeout.0;
-    while !bytes.is_empty() {
-        if timeout(silence, to.write_buf(&mut bytes)).await?? == 0 {
-            return Err(MaybeSent::CUT_OFF.into());
+    let is_chunked = body.size_hint().exact().is_none();
+    writer.write(head).await?;
+    let mut batch = Vec::new();
+    let mut batch_due = pin!(sleep(BATCH_DELAY));
+    let mut slow_from = Instant::now() + HEAD_START;
+    let mut next_check = pin!(sleep(CHECK_EVERY));
+    loop {
+        let frame = tokio::select! {
+            biased;
+            frame = body.frame() => frame.transpose()?,
+            () = &mut batch_due, if !batch.is_empty() => {
+                // Taken, so that an upload that pauses holds no buffer.
+                writer.write(&std::mem::take(&mut batch)).await?;
+                continue;
+            }
+            () = &mut next_check => {
+                let now = Instant::now();
+                if now >= slow_from && lease.is_wanted() {
+                    debug!(cluster = %writer.call.cluster.spec.name, "a slow upload gives way");
+                    return Err(ClientError::SlowUpload.into());
+                }
+                slow_from = slow_from.max(now);
+                next_check.as_mut().reset(now + CHECK_EVERY);
+                continue;
+            }
+        };
+        let Some(frame) = frame else { break };
+        let data = frame.into_data().unwrap_or_default();
+        slow_from += Duration::from_secs_f64(data.len() as f64 / f64::from(1 << 20));
+
+        if body.size_hint().exact() == Some(0) && !is_chunked {
+            batch.extend_from_slice(&data);
+            break;
+        }
+        if !is_chunked && batch.is_empty() && data.len() >= BATCH / 4 {
+            // It is large enough as it is, which saves a copy.
+            writer.write(&data).await?;
+            continue;
+        }
+        let is_new_batch = batch.is_empty();
+        append(&mut batch, &data, is_chunked);
+        if batch.len() >= BATCH {
+            writer.write(&batch).await?;
+            batch.clear();
+        } else if is_new_batch {
+            batch_due.as_mut().reset(Instant::now() + BATCH_DELAY);
         }
     }
-    Ok(timeout(silence, to.flush()).await??)
+    if is_chunked {
+        batch.extend_from_slice(b"0\r\n\r\n");
+    }
+    // A job must not start for a client that gave up while its bytes sat in a buffer.
+    if writer.call.has_client_left() {
+        return Err(ClientError::Left.into());
+    }
+    writer.write(&batch).await
+}
+
+fn append(batch: &mut Vec<u8>, data: &[u8], is_chunked: bool) {
+    // An empty chunk would end the body.
+    if is_chunked && !data.is_empty() {
+        batch.extend_from_slice(format!("{:x}\r\n", data.len()).as_bytes());
+        batch.extend_from_slice(data);
+        batch.extend_from_slice(b"\r\n");
+    } else {
+        batch.extend_from_slice(data);
+    }
+}
+
+struct Writer<'a, W> {
+    to: W,
+    call: &'a Call,
+}
+
+impl<W: AsyncWrite + Unpin> Writer<'_, W> {
+    /// Fails if the cluster takes nothing for its read timeout.
+    async fn write(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        let silence = self.call.limits().read_timeout.0;
+        let timed_out = |_| self.call.timed_out();
+        while !bytes.is_empty() {
+            let written = timeout(silence, self.to.write_buf(&mut bytes)).await;
+            if written.map_err(timed_out)?? == 0 {
+                return Err(MaybeSent::CUT_OFF.into());
+            }
+        }
+        let flushed = timeout(silence, self.to.flush()).await;
+        Ok(flushed.map_err(timed_out)??)
+    }
 }

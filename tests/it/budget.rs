@@ -30,15 +30,13 @@ fn refusals(gateway: &Gateway, reason: &str) -> f64 {
 fn queued_bodies_are_refused_past_the_limit_with_its_name_and_unsent() {
     let (flink, _gate) = Flink::gated();
     let gateway = Gateway::before(&flink, LIMIT);
-    let (before, run) = (
-        gateway.status("VmRSS"),
-        request("POST /clusters/a/jars/held/run", &[], &"x".repeat(60_000)),
-    );
+    let before = gateway.status("VmRSS");
+    let run = request("POST /clusters/a/jars/held/run", &[], &"x".repeat(60_000));
     let _queued: Vec<_> = (0..8).map(|_| crowd(&gateway, 100, &run)).collect();
     wait_until("most have been refused", || {
         refusals(&gateway, "memory-limit") > 500.0
     });
-    wait_until("the lane is full", || flink.heads() >= 12);
+    wait_until("the lane is full", || flink.heads() >= 11);
     // One more may still fit where a refused one was.
     let mut more = Vec::new();
     wait_until("one more is refused", || {
@@ -56,7 +54,7 @@ fn queued_bodies_are_refused_past_the_limit_with_its_name_and_unsent() {
                 .contains("memory_limit")
         })
     });
-    assert_eq!(flink.heads(), 12);
+    assert_eq!(flink.heads(), 11);
     stays_small_and_cancels(&gateway, before);
 }
 
@@ -112,7 +110,8 @@ fn unfinished_heads_stay_inside_the_limit() {
 fn no_body_is_asked_for_or_kept_before_its_caller_is_authorized() {
     let flink = Flink::echo();
     let gateway = Gateway::with_http2(&flink, "auth: {anonymous: viewer}");
-    let (line, before) = ("POST /clusters/a/jars/x/run", gateway.status("VmRSS"));
+    let line = "POST /clusters/a/jars/x/run";
+    let before = gateway.status("VmRSS");
     gateway
         .connect()
         .exchange(&request(

@@ -1,4 +1,5 @@
-//! Holds the gateway's reading of a cluster's response against hyper's, on seeded generated responses.
+//! Holds the gateway's reading of a cluster's response against hyper's, on seeded generated
+//! responses.
 
 use bytes::{Bytes, BytesMut};
 use flink_rest_gateway::net::http1::{Framing, ResponseHead, Step};
@@ -30,7 +31,8 @@ fn ours(wire: &[u8], is_head: bool) -> Option<Reading> {
     let mut heads =
         std::iter::from_fn(|| ResponseHead::take(&mut bytes, is_head, |_| true).ok()?);
     let mut head = heads.find(|head| !head.status.is_informational())?;
-    let (mut buffer, mut body) = (BytesMut::from(bytes), Vec::new());
+    let mut buffer = BytesMut::from(bytes);
+    let mut body = Vec::new();
     loop {
         match head.framing.step(&mut buffer).ok()? {
             Step::Data(data) => body.extend_from_slice(&data),
@@ -41,7 +43,8 @@ fn ours(wire: &[u8], is_head: bool) -> Option<Reading> {
 }
 
 fn hypers(wire: &[u8], is_head: bool) -> Option<Reading> {
-    let ((near, mut far), wire) = (tokio::io::duplex(1 << 16), wire.to_vec());
+    let (near, mut far) = tokio::io::duplex(1 << 16);
+    let wire = wire.to_vec();
     tokio::runtime::Builder::new_current_thread()
         .build()
         .unwrap()

@@ -109,7 +109,8 @@ fn input_past_a_limit_is_refused_with_a_body_and_never_completes() {
     let yaml =
         "defaults: {max_upload_size: 1mb, forward_headers: x}\nclients: {stall_timeout: 300ms}";
     let gateway = Gateway::with_http2(&flink, yaml);
-    let (mut client, upload) = (gateway.http2(), "POST /clusters/a/jars/upload");
+    let mut client = gateway.http2();
+    let upload = "POST /clusters/a/jars/upload";
     client
         .open(upload, &["content-length: 1048577"])
         .read()

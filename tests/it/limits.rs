@@ -216,14 +216,13 @@ fn a_reader_that_stalls_loses_its_connection_to_flink() {
 #[test]
 fn connecting_and_closing_is_not_worth_a_line() {
     let gateway = Gateway::before(&Flink::echo(), "log: {level: debug}");
-    let lines = gateway.log().len();
     (0..20).for_each(|_| drop(gateway.connect()));
     gateway.call("PATCH /clusters/a/jobs/x", &[]);
     gateway.wait_for_log("audit");
-    assert_eq!(
-        (gateway.log().len(), gateway.metric("requests_total")),
-        (lines + 1, 1.0)
-    );
+    gateway.wait_for_metric("client_connections", 0);
+    assert_eq!(gateway.metric("requests_total"), 1.0);
+    assert!(gateway.logged("::server").is_empty());
+    assert!(gateway.logged("WARN").is_empty());
 }
 
 #[test]

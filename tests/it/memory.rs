@@ -118,7 +118,8 @@ fn endless_heads_and_job_lists_do_not_grow_the_process() {
 fn uploads_over_the_limit_do_not_grow_the_process() {
     let flink = Flink::echo();
     let gateway = Gateway::before(&flink, "defaults: {max_upload_size: 1mb}");
-    let (line, jar) = ("POST /clusters/a/jars/upload", "x".repeat(32 << 20));
+    let line = "POST /clusters/a/jars/upload";
+    let jar = "x".repeat(32 << 20);
     let chunked =
         request(line, &["transfer-encoding: chunked"], "") + "2000000\r\n" + &jar + "\r\n0\r\n\r\n";
     let growth = growth_of(&gateway, || {

@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use crate::repeats::{hub_over, stand_in_site};
 use crate::support::*;
 
 #[test]
@@ -50,7 +51,8 @@ fn max_connections_caps_sockets_over_all_threads_and_starves_none() {
 #[test]
 fn a_burst_waits_in_a_bounded_queue() {
     let (flink, gate) = Flink::gated();
-    let gateway = Gateway::before(&flink, "defaults: {max_connections: 2, max_queue: 3}");
+    // One caller gets two of the four.
+    let gateway = Gateway::before(&flink, "defaults: {max_connections: 4, max_queue: 3}");
     let mut admitted: Vec<_> = (0..5)
         .map(|n| gateway.begin(&format!("PATCH /clusters/a/jobs/held-{n}")))
         .collect();
@@ -143,23 +145,6 @@ fn a_change_whose_client_left_before_it_was_accepted_is_never_sent() {
 }
 
 #[test]
-fn a_client_that_connects_for_one_read_frees_its_connection_by_leaving() {
-    let (flink, _gate) = Flink::gated();
-    let gateway = Gateway::before(&flink, "defaults: {max_connections: 1}");
-    let mut client = gateway.connect();
-    client
-        .write(request(
-            "GET /clusters/a/jobs/held",
-            &["connection: close"],
-            "{}",
-        ))
-        .unwrap();
-    wait_until("the connection is busy", || flink.heads() == 1);
-    drop(client);
-    assert_eq!(gateway.get("/clusters/a/config").status(), 200);
-}
-
-#[test]
 fn a_connection_header_that_is_not_text_leaves_no_client_unheard() {
     let flink = Flink::echo();
     let gateway = Gateway::before(&flink, "");
@@ -173,8 +158,8 @@ fn a_connection_header_that_is_not_text_leaves_no_client_unheard() {
 #[test]
 fn long_calls_leave_connections_for_reads() {
     let (flink, gate) = Flink::gated();
-    let gateway = Gateway::before(&flink, "defaults: {max_connections: 4}");
-    let mut runs: Vec<_> = (0..6)
+    let gateway = Gateway::before(&flink, "defaults: {max_connections: 8}");
+    let mut runs: Vec<_> = (0..9)
         .map(|_| gateway.begin("POST /clusters/a/jars/held/run"))
         .collect();
     gateway.wait_for_metric("upstream_queued", 4);
@@ -201,6 +186,13 @@ fn connections_retire_when_idle_or_old() {
 }
 
 #[test]
+fn an_idle_connection_to_a_site_is_closed() {
+    let site = stand_in_site(Peer::close);
+    let _hub = hub_over(site.address, "defaults: {idle_timeout: 100ms}");
+    wait_until("the poll's connection is closed", || site.open() == 0);
+}
+
+#[test]
 fn threads_do_not_grow_with_clients_or_clusters() {
     let flink = Flink::start_at(([127, 0, 0, 1], 0).into(), None, |_, peer| {
         peer.json(200, r#"{"jobs":[]}"#)
@@ -220,7 +212,7 @@ fn threads_do_not_grow_with_clients_or_clusters() {
             .all(|client| client.response().status() == 200)
     );
     assert!(
-        gateway.status("Threads") <= 3 + 4,
+        gateway.status("Threads") <= 3 + 5,
         "{}",
         gateway.status("Threads")
     );

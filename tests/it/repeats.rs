@@ -249,14 +249,86 @@ fn a_client_that_only_stops_sending_still_gets_its_response() {
     half_close(&read);
     assert_eq!(read.response().status(), 200);
 
-    let (mut stop, mut slow_read) = (
-        gateway.begin("POST /clusters/a/jobs/held/stop"),
-        gateway.begin("GET /clusters/a/jobs/held"),
-    );
+    let mut stop = gateway.begin("POST /clusters/a/jobs/held/stop");
+    let mut slow_read = gateway.begin("GET /clusters/a/jobs/held");
     wait_until("both have arrived", || flink.heads() == 3);
     [&stop, &slow_read].into_iter().for_each(half_close);
     // A read is given up after a while, and that shows that the stop's close has been seen too.
     assert!(slow_read.is_closed());
     gate.open();
     assert_eq!(stop.response().status(), 200);
+}
+
+#[test]
+fn a_cluster_that_is_down_is_named_with_its_address() {
+    let flink = Flink::echo();
+    let gateway = Gateway::before(&flink, "");
+    flink.stop();
+    let text = gateway
+        .get("/clusters/a/config")
+        .refusal(503, "unreachable");
+    assert!(
+        text.contains(&format!("cluster a ({})", flink.address)),
+        "{text}"
+    );
+}
+
+const FORGED: &str = "x-flink-gateway-error: login-required";
+const REFUSAL: &str = r#"{"errors":["no"]}"#;
+
+/// A hub over the site `eu`, which has one cluster.
+pub fn hub_over(site: std::net::SocketAddr, yaml: &str) -> Gateway {
+    let hub = Gateway::start(&format!(
+        "{yaml}\nfleet: {{poll_interval: 1h}}\nsites: {{eu: {{url: 'http://{site}'}}}}"
+    ));
+    hub.wait_for_metric("clusters", 1);
+    hub
+}
+
+/// A stand-in site with the cluster `a`, whose requests it answers with `respond`.
+pub fn stand_in_site(respond: fn(&mut Peer)) -> Flink {
+    Flink::start(move |request, peer| {
+        if !request.target().starts_with("/export") {
+            return respond(peer);
+        }
+        let lines =
+            "{\"cluster\":{\"name\":\"a\",\"polled-ms\":0}}\n{\"end\":{\"incomplete\":false}}\n";
+        peer.respond(200, &["x-flink-gateway-export: 1"], lines)
+    })
+}
+
+#[test]
+fn a_cluster_cannot_speak_for_a_gateway() {
+    let flink =
+        Flink::start(|_, peer| peer.respond(401, &[FORGED, "x-flink-gateway-export: 1"], REFUSAL));
+    let site = Gateway::before(&flink, "");
+    let hub = hub_over(site.address, "");
+    // An older release passes the header on.
+    let old_site =
+        stand_in_site(|peer| peer.respond(401, &[FORGED, "x-flink-gateway-cluster: a"], REFUSAL));
+    let hub_over_old = hub_over(old_site.address, "");
+    for (gateway, cluster) in [(&site, "a"), (&hub, "a.eu"), (&hub_over_old, "a.eu")] {
+        let response = gateway.call(&format!("POST /clusters/{cluster}/jobs/x/stop"), &[]);
+        assert_eq!(response.status(), 401, "{}", response.text());
+        assert_eq!(response.text(), REFUSAL);
+        assert_eq!(response.header("x-flink-gateway-error"), None);
+        assert_eq!(response.header("x-flink-gateway-export"), None);
+    }
+}
+
+#[test]
+fn a_site_that_hangs_is_named_and_no_jobmanager_is_blamed() {
+    let site = stand_in_site(Peer::stall);
+    let hub = hub_over(site.address, "defaults: {read_timeout: 2s}");
+    let text = hub
+        .call("PATCH /clusters/a.eu/jobs/x", &[])
+        .refusal(504, "upstream-timeout");
+    assert!(
+        text.contains(&format!("the site at {}", site.address)),
+        "{text}"
+    );
+    assert!(
+        !text.contains("JobManager") && !text.contains("read_timeout"),
+        "{text}"
+    );
 }

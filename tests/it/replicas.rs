@@ -33,7 +33,8 @@ fn responding(gateway: &Gateway, line: &str) -> String {
 
 #[test]
 fn every_gateway_holds_to_the_same_replica_before_during_and_after_a_failure() {
-    let (first, second) = (replica("first"), replica("second"));
+    let first = replica("first");
+    let second = replica("second");
     let gateways = [before(&first, &second, ""), before(&first, &second, "")];
     let all_use = |name: &str| {
         (0..20).all(|n| responding(&gateways[n % 2], "POST /clusters/a/jars/upload") == name)
@@ -48,7 +49,8 @@ fn every_gateway_holds_to_the_same_replica_before_during_and_after_a_failure() {
 
 #[test]
 fn any_gateway_runs_a_jar_where_it_is() {
-    let (first, second) = (replica("first"), replica("second"));
+    let first = replica("first");
+    let second = replica("second");
     let gateway = before(&first, &second, "");
     for line in [
         "POST /clusters/a/v1/jars/second.jar/run",
@@ -79,7 +81,8 @@ fn any_gateway_runs_a_jar_where_it_is() {
 
 #[test]
 fn a_change_of_replica_is_logged() {
-    let (first, second) = (replica("first"), replica("second"));
+    let first = replica("first");
+    let second = replica("second");
     let gateway = before(&first, &second, "");
     gateway.get("/clusters/a/config");
     first.stop();
@@ -166,5 +169,74 @@ fn a_standby_that_redirects_to_the_active_replica_is_passed_over() {
             .get("/clusters/a/jobs")
             .refusal(503, "unreachable")
             .contains("standby")
+    );
+}
+
+#[test]
+fn a_run_that_is_redirected_anywhere_but_to_another_replica_is_sent_once_and_gets_502() {
+    for location in ["http://HOST", "", "http://elsewhere.test:8081"] {
+        let redirecting = Flink::start(move |request, peer| {
+            let host = request.header("host").unwrap();
+            let location = location.replace("HOST", host);
+            peer.respond(
+                307,
+                &[&format!("location: {location}{}", request.target())],
+                "",
+            )
+        });
+        let second = replica("second");
+        for gateway in [
+            before(&redirecting, &second, ""),
+            Gateway::before(&redirecting, ""),
+        ] {
+            let text = gateway
+                .call("POST /clusters/a/jobs", &[])
+                .refusal(502, "upstream-failed");
+            assert!(text.contains("redirects"), "{text}");
+        }
+        assert_eq!(redirecting.heads(), 2);
+        assert_eq!(second.heads(), 0);
+    }
+}
+
+#[test]
+fn one_job_whose_reads_fail_or_hang_moves_no_request_to_another_replica() {
+    let first = Flink::start(|request, peer| match request.target() {
+        "/jobs/overview" => {
+            let job = serde_json::json!({"jid": JOB, "name": "x", "state": "RESTARTING"});
+            peer.json(200, &serde_json::json!({"jobs": [job]}).to_string())
+        }
+        target if target.ends_with("/plan") => peer.stall(),
+        target if target.contains(JOB) => peer.json(500, r#"{"errors":["no"]}"#),
+        _ => peer.json(200, r#"{"replica":"first"}"#),
+    });
+    let second = replica("second");
+    let yaml = "fleet: {poll_interval: 100ms}\ndefaults: {read_timeout: 2s}";
+    let gateway = before(&first, &second, yaml);
+    wait_until("its health has been checked", || first.count(JOB) > 0);
+    gateway
+        .get(&format!("/clusters/a/jobs/{JOB}/plan"))
+        .refusal(503, "upstream-timeout");
+    assert_eq!(responding(&gateway, "GET /clusters/a/config"), "first");
+    assert_eq!(second.heads(), 0);
+}
+
+#[test]
+fn the_debug_log_names_the_replica_and_says_why_a_request_is_repeated() {
+    let second = replica("second");
+    let active = second.address;
+    let standby = Flink::start(move |request, peer| {
+        let location = format!("location: http://{active}{}", request.target());
+        peer.respond(307, &[&location], "")
+    });
+    let gateway = before(&standby, &second, "log: {level: debug}");
+    assert_eq!(responding(&gateway, "GET /clusters/a/config"), "second");
+    assert_eq!(gateway.wait_for_log("and is repeated")["why"], "Standby");
+    wait_until("both attempts are logged", || {
+        gateway.logged("goes to a replica").len() == 2
+    });
+    assert_eq!(
+        gateway.logged("goes to a replica")[1]["replica"],
+        active.to_string()
     );
 }

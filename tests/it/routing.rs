@@ -19,7 +19,8 @@ fn path_and_query_reach_flink_byte_for_byte() {
 
 #[test]
 fn a_host_names_its_cluster_whatever_the_path() {
-    let (orders, other) = (Flink::echo(), Flink::echo());
+    let orders = Flink::echo();
+    let other = Flink::echo();
     let gateway = Gateway::start(&format!(
         "host_template: '{{cluster}}.flink.example.com'\nclusters:\n  orders.prod: {{url: '{}', hosts: [Orders.Example.org]}}\n  a: {{url: '{}'}}",
         orders.address, other.address

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::support::*;
 
-/// One connection, which a first read holds. Each response is the number of its call, padded to `size`.
+/// One connection, which a first read holds. Each response is the number of its call, padded to
+/// `size`.
 fn busy(size: usize, yaml: &str) -> (Flink, Gateway, Gate, Client) {
-    let (gate, calls) = (Gate::default(), AtomicUsize::new(0));
+    let gate = Gate::default();
+    let calls = AtomicUsize::new(0);
     let held = gate.clone();
     let flink = Flink::start(move |_, peer| {
         let number = calls.fetch_add(1, SeqCst) + 1;
@@ -27,7 +29,8 @@ fn busy(size: usize, yaml: &str) -> (Flink, Gateway, Gate, Client) {
     (flink, gateway, gate, first)
 }
 
-/// With one IO thread, a response on a later connection shows that it has read the earlier requests.
+/// With one IO thread, a response on a later connection shows that it has read the earlier
+/// requests.
 fn settle(gateway: &Gateway) {
     for _ in 0..2 {
         gateway.get("/clusters/none/config");

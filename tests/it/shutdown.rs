@@ -1,3 +1,7 @@
+//! A shutdown finishes what it can, and gives the rest a response.
+
+use base64::prelude::*;
+
 use crate::support::*;
 
 #[test]
@@ -64,4 +68,45 @@ fn during_the_delay_it_is_unready_but_serves_and_a_second_signal_ends_it() {
     assert_eq!(gateway.get("/clusters/a/config").status(), 200);
     gateway.signal("INT");
     assert!(gateway.wait_for_exit().success());
+}
+
+#[test]
+fn at_the_deadline_a_request_that_waits_for_a_search_a_provider_or_a_read_gets_503() {
+    let silent = Flink::start(|_, peer| peer.stall());
+    let yaml = format!(
+        "shutdown: {{timeout: 100ms}}\n\
+         auth: {{anonymous: admin, jwt: [{{name: ci, issuer: 'http://{}', audience: flink}}]}}",
+        silent.address
+    );
+    let mut gateway = Gateway::before(&silent, &yaml);
+    let mut waiting = vec![
+        gateway.begin(&format!("PATCH /jobs/{JOB}")),
+        gateway.begin("GET /clusters/a/config"),
+    ];
+    let mut with_a_token = gateway.connect();
+    let authorization = format!("authorization: Bearer {}", token_of(&silent));
+    with_a_token
+        .write(request("PATCH /clusters/a/jobs/x", &[&authorization], ""))
+        .unwrap();
+    waiting.push(with_a_token);
+    gateway.wait_for_metric(r#"budget_used{resource="requests"}"#, 3);
+
+    gateway.signal("TERM");
+    for client in &mut waiting {
+        client.response().refusal(503, "shutting-down");
+    }
+    assert!(gateway.wait_for_exit().success());
+    assert!(silent.seen().iter().all(|sent| sent.method() == "GET"));
+}
+
+/// A JWT that cannot be checked without this issuer's keys.
+fn token_of(issuer: &Flink) -> String {
+    let header = r#"{"alg":"ES256","kid":"1"}"#;
+    let claims = format!(
+        r#"{{"iss":"http://{}","aud":"flink","sub":"x","exp":99999999999}}"#,
+        issuer.address
+    );
+    [header, &claims, "signature"]
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part))
+        .join(".")
 }

@@ -7,7 +7,8 @@ fn log() -> String {
     (0..400_000).map(|line| format!("{line:07}\n")).collect()
 }
 
-/// Sends the log for any log's path; "short" cuts it off, and "stall" then keeps the connection open.
+/// Sends the log for any log's path; "short" cuts it off, and "stall" then keeps the connection
+/// open.
 fn flink() -> Flink {
     let log = log();
     Flink::start(move |request, peer| match request.target() {
@@ -118,4 +119,17 @@ fn a_steady_reader_is_not_taken_for_a_stalled_one_while_it_empties_the_kernels_b
         std::thread::sleep(std::time::Duration::from_millis(80));
         std::io::Read::read_exact(&mut client.0, &mut vec![0; 100_000]).unwrap();
     }
+}
+
+#[test]
+fn it_is_spliced_unless_a_layer_wraps_its_body() {
+    let flink = flink();
+    let gateway = Gateway::before(&flink, "log: {level: debug, access: true}");
+    let compressed = gateway.call(WHOLE, &["accept-encoding: gzip"]);
+    assert!(compressed.unzipped() == log());
+    assert!(gateway.call(WHOLE, &[]).text() == log());
+    wait_until("both are logged", || gateway.logged("flink_ms").len() == 2);
+    let large = gateway.logged("sending a large response");
+    assert_eq!(large.len(), 1);
+    assert_eq!(large[0]["is_spliced"], true);
 }

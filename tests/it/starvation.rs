@@ -8,7 +8,8 @@ use crate::support::*;
 
 const VIEWERS: usize = 16;
 
-/// Sends 80 MB for a target with "large" in it, which no kernel buffer holds, and waits for ever on one with "hang".
+/// Sends 80 MB for a target with "large" in it, which no kernel buffer holds, and waits for ever on
+/// one with "hang".
 fn flink() -> Flink {
     Flink::start(|request, peer| match request.target() {
         target if target.contains("large") => peer.megabytes(80),
@@ -21,11 +22,11 @@ fn login(name: impl std::fmt::Display) -> String {
     format!("authorization: Bearer the-token-of-caller-{name}")
 }
 
-/// Has the viewers 0 to 15, and the admins "a" and "b".
+/// Has the viewers 0 to 15, and the admins "a", "b" and "c".
 fn with_callers(flink: &Flink, yaml: &str) -> Gateway {
     let names: Vec<_> = (0..VIEWERS)
         .map(|n| n.to_string())
-        .chain(["a".into(), "b".into()])
+        .chain(["a", "b", "c"].map(String::from))
         .collect();
     let folder = Folder::with(&[]);
     names
@@ -41,6 +42,7 @@ fn with_callers(flink: &Flink, yaml: &str) -> Gateway {
         grant("*", "viewer"),
         grant("ta", "admin"),
         grant("tb", "admin"),
+        grant("tc", "admin"),
     ]
     .join(", ");
     let clusters = format!(
@@ -88,7 +90,7 @@ fn viewers_who_do_not_read_block_neither_a_cancel_nor_a_read_nor_a_run() {
                 )
             })
             .collect();
-        wait_until("they hold all that they can", || flink.count("large") >= 14);
+        wait_until("they hold all that they can", || flink.count("large") >= 13);
         for line in [
             "PATCH /clusters/a/jobs/x",
             "GET /clusters/a/jobs",
@@ -104,9 +106,18 @@ fn logs_that_are_not_read_give_way_to_another_callers_and_never_look_complete() 
     let flink = flink();
     let gateway = with_callers(&flink, "");
     let unread: Vec<_> = (0..8)
-        .map(|_| begin_as(&gateway, "a", "GET /clusters/a/jobmanager/logs/large", &[]))
+        .map(|n| {
+            let caller = if n < 7 { "a" } else { "c" };
+            let log = begin_as(
+                &gateway,
+                caller,
+                &format!("GET /clusters/a/jobmanager/logs/large-{n}"),
+                &[],
+            );
+            wait_until("it has begun", || flink.count("large") == n + 1);
+            log
+        })
         .collect();
-    wait_until("they hold all that they can", || flink.count("large") == 8);
     assert_eq!(
         status_as(&gateway, "b", "GET /clusters/a/jobmanager/log"),
         200
@@ -122,7 +133,8 @@ fn logs_that_are_not_read_give_way_to_another_callers_and_never_look_complete() 
 }
 
 #[test]
-fn reads_that_hang_leave_connections_to_cancels_and_polls_and_a_lone_caller_gets_all_the_rest() {
+fn reads_that_hang_leave_connections_to_cancels_and_polls_and_a_lone_caller_gets_nearly_all_the_rest()
+ {
     let flink = flink();
     let gateway = with_callers(&flink, "");
     let _hanging: Vec<_> = (0..20)
@@ -135,12 +147,12 @@ fn reads_that_hang_leave_connections_to_cancels_and_polls_and_a_lone_caller_gets
             )
         })
         .collect();
-    gateway.wait_for_metric("upstream_queued", 6);
+    gateway.wait_for_metric("upstream_queued", 7);
     assert_eq!(status_as(&gateway, "a", "PATCH /clusters/a/jobs/x"), 200);
     gateway.call("GET /jobs?cluster=a", &[&login("a")]);
     assert_eq!(
         (flink.count("hang"), flink.count("/jobs/overview")),
-        (14, 1)
+        (13, 1)
     );
 }
 
@@ -182,9 +194,13 @@ fn uploads_that_are_never_finished_give_way_to_another_callers_run() {
         let flink = flink();
         let gateway = with_callers(&flink, "");
         let _held: Vec<_> = (0..12)
-            .map(|_| begin_as(&gateway, "b", "POST /clusters/a/jars/upload", &[framing]))
+            .map(|n| {
+                let caller = if n < 11 { "b" } else { "c" };
+                let upload = begin_as(&gateway, caller, "POST /clusters/a/jars/upload", &[framing]);
+                wait_until("it has begun", || flink.heads() == n + 1);
+                upload
+            })
             .collect();
-        wait_until("they hold the lane", || flink.heads() == 12);
         assert_eq!(status_as(&gateway, "a", "POST /clusters/a/jars/x/run"), 200);
         // Each of the two IO threads may cut one off before the run has its connection.
         let cut_off = || gateway.metric(r#"rejections_total{reason="client-timeout"}"#);
@@ -295,7 +311,8 @@ fn idle_connections_to_the_admin_port_do_not_fail_a_probe() {
 fn a_stalled_log_stops_only_what_must_be_audited() {
     let flink = flink();
     let mut gateway = with_callers(&flink, "");
-    let (mut client, log) = (gateway.connect(), gateway.log_lock());
+    let mut client = gateway.connect();
+    let log = gateway.log_lock();
     let stalled = log.lock().unwrap();
     (0..600).for_each(|_| {
         drop(

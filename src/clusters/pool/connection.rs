@@ -17,7 +17,6 @@ use tokio_util::either::Either;
 
 use super::replicas::Replica;
 use crate::net::proxy::Stream;
-use crate::net::timer::Timer;
 use crate::service::budget::IdleSocket;
 
 /// Plain, with TLS, or to the API server. That last kind stays on the control thread's event loop.
@@ -37,8 +36,6 @@ pub struct Connection {
     pub home: ThreadId,
     /// Without one it is closed after its request.
     pub idle_permit: Option<IdleSocket>,
-    /// For each response in turn. Moving a timer on costs less than making one.
-    pub timer: Timer,
     is_capped: bool,
 }
 
@@ -52,7 +49,6 @@ impl Connection {
             idle_since: now,
             home: this_thread(),
             idle_permit: None,
-            timer: Timer::default(),
             is_capped: false,
         })
     }
@@ -62,13 +58,10 @@ impl Connection {
         if std::mem::replace(&mut self.home, this_thread()) == this_thread() {
             return Ok(());
         }
-        self.timer = Timer::default();
-        if let Some(socket) = self.socket() {
-            socket.0 = socket
-                .0
-                .take()
-                .map(|stream| TcpStream::from_std(stream.into_std()?))
-                .transpose()?;
+        if let Some(socket) = self.socket()
+            && let Some(stream) = socket.0.take()
+        {
+            socket.0 = Some(TcpStream::from_std(stream.into_std()?)?);
         }
         Ok(())
     }
@@ -81,7 +74,8 @@ impl Connection {
         }
     }
 
-    /// The kernel's buffer counts against the memory limit, and would grow to megabytes behind a client that stalls.
+    /// The kernel's buffer counts against the memory limit, and would grow to megabytes behind a
+    /// client that stalls.
     pub fn cap_receive_buffer(&mut self) {
         if !std::mem::replace(&mut self.is_capped, true)
             && let Some(MovableSocket(Some(socket))) = self.socket()
@@ -90,7 +84,8 @@ impl Connection {
         }
     }
 
-    /// False once the cluster has closed it or sent something unasked. The event loop usually knows without a system call.
+    /// False once the cluster has closed it or sent something unasked. The event loop usually knows
+    /// without a system call.
     pub fn is_quiet(&mut self) -> bool {
         Pin::new(&mut self.transport)
             .poll_read(

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use nix::libc::{EMFILE, ENFILE};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_util::either::Either;
+use tracing::debug;
 
 use super::connection::{Connection, MovableSocket};
 use super::replicas::{Replica, Via};
@@ -21,18 +23,14 @@ pub(super) async fn dial(
 ) -> Result<Box<Connection>, NotSent> {
     let mut first_cause = None;
     for replica in replicas {
-        let timed_out = || {
-            Err(explain_connect(
-                &io::ErrorKind::TimedOut.into(),
-                &replica.origin.via,
-            ))
-        };
-        match tokio::time::timeout(limit, connect(&replica))
-            .await
-            .unwrap_or_else(|_| timed_out())
-        {
+        let connected = timeout(limit, connect(&replica)).await.unwrap_or_else(|_| {
+            let error = io::ErrorKind::TimedOut.into();
+            Err(explain_connect(&error, &replica.origin.via))
+        });
+        match connected {
             Ok(connection) => return Ok(connection),
             Err(cause) => {
+                debug!(replica = %replica.address, cause, "a replica takes no connection");
                 replica.set_down(true);
                 first_cause.get_or_insert(cause);
             }
@@ -54,7 +52,8 @@ async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str
         ));
     }
     let stream = TcpStream::connect(replica.address).await.map_err(explain)?;
-    // Or the kernel would hold megabytes of an upload to a cluster that hangs, against our memory limit.
+    // Or the kernel would hold megabytes of an upload to a cluster that hangs, which count against
+    // our memory limit.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&stream)
         .set_tcp_notsent_lowat(256 * 1024)
@@ -64,8 +63,9 @@ async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str
     let transport = match &replica.origin.tls {
         None => Either::Left(socket),
         Some((tls, name)) => {
-            let closed = "it closed the connection during the TLS handshake; check its scheme, or if it wants a client certificate, set tls.keystore";
-            let stream = Box::pin(tls.connector().connect(name.clone(), socket)).await;
+            let closed = "it closed the connection during the TLS handshake; check its scheme, or \
+             if it wants a client certificate, set tls.keystore";
+            let stream = tls.connector().connect(name.clone(), socket).await;
             let stream =
                 stream.map_err(|error| tls::explain_cluster_failure(&error).unwrap_or(closed))?;
             Either::Right(Either::Left(Box::new(stream)))
@@ -85,10 +85,12 @@ fn explain_connect(error: &io::Error, via: &Via) -> &'static str {
         }
         (_, Via::Site(_)) => "the site's gateway cannot be reached; check its url and the network",
         (ConnectionRefused, Via::PodNetwork) => {
-            "connection refused; check its JobManager, or from outside the pod network add --kubernetes-dial api-server"
+            "connection refused; check its JobManager, or from outside the pod network add \
+             --kubernetes-dial api-server"
         }
         (_, Via::PodNetwork) => {
-            "its pod's address cannot be reached; from outside the pod network, add --kubernetes-dial api-server"
+            "its pod's address cannot be reached; from outside the pod network, add \
+             --kubernetes-dial api-server"
         }
         (ConnectionRefused, _) => {
             "connection refused; check that its JobManager runs at the configured address"

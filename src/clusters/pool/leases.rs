@@ -1,47 +1,44 @@
 //! The cap on one cluster's sockets, and the waiting for them, shared by all threads.
 //!
 //! Invariants:
-//! - `leased + idle.len() <= max_connections`. A lease is the right to one socket, which it closes
-//!   or hands back before the right passes on. After the cap is lowered, old leases run out first.
+//! - `leased + idle.len() <= max_connections`. A lease is the right to one socket, which is closed
+//!   or handed back before the right passes on. After the cap is lowered, old leases run out first.
 //! - No waiter could be admitted: every change that frees a lease ends in `admit_waiters`.
 //!
-//! Races: a lease sent to a waiter that has just left is dropped, which passes it on. A lease may lock its pool, but
-//! never the reverse, so leases are sent, read and dropped only while the pool's lock is free.
+//! Races: a lease sent to a waiter that has just left is dropped, which passes it on. Dropping a
+//! lease locks its pool, so leases are sent and dropped only while the pool's lock is free.
 
-use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use scopeguard::ScopeGuard;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::connection::{Connection, this_thread};
-use super::queue::{Lane, Queue, Ticket};
-use super::replicas::{Replica, Replicas};
+use super::lanes::{Lanes, Ticket};
+use super::queue::Queue;
+use super::replicas::Replicas;
 use crate::config::Limits;
-use crate::server::Client;
+use crate::service::budget::{CallerId, Charge};
 use crate::service::failure::NotSent;
 
-/// Another thread's connection is taken over, rather than a new one made, once it has been idle this long.
-const ABANDONED: Duration = Duration::from_millis(100);
+/// Another thread's connection is taken over, rather than a new one made, once it is this idle.
+const TAKE_OVER_AFTER: Duration = Duration::from_millis(100);
+/// While requests take less than this, a short queue is not worth avoiding.
 const QUICK: Duration = Duration::from_millis(2);
-/// A waiter checks this often for a download to cut off, and spares those that are younger than this.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// A download whose client has taken nothing for this long gives way to any other.
-const STALLED: Duration = Duration::from_secs(5);
 
 pub struct Pool(Mutex<PoolState>);
 
 struct PoolState {
     limits: Limits,
     replicas: Replicas,
+    lanes: Lanes,
     queue: Queue<oneshot::Sender<Result<Lease, NotSent>>>,
     /// Most recently used last.
     #[expect(clippy::vec_box, reason = "connections are large and move in and out")]
     idle: Vec<Box<Connection>>,
-    /// The leases that may be revoked, since when, and whose they are.
-    downloads: Vec<(Weak<Lease>, Instant, Weak<Client>)>,
     /// When the last request ended, if it took less than `QUICK`.
     last_quick_request: Option<Instant>,
     is_closed: bool,
@@ -55,109 +52,79 @@ pub struct Usage {
 
 impl Pool {
     pub fn new(limits: Limits) -> Arc<Self> {
-        let (replicas, idle, downloads) = Default::default();
-        let queue = Queue::new(limits.max_connections.0);
         Arc::new(Self(Mutex::new(PoolState {
             limits,
-            replicas,
-            queue,
-            idle,
-            downloads,
+            replicas: Replicas::default(),
+            lanes: Lanes::new(limits.max_connections.0),
+            queue: Queue::new(),
+            idle: Vec::new(),
             last_quick_request: None,
             is_closed: false,
         })))
     }
 
-    /// Whether a request would get a connection at once, or behind a short queue to a cluster that responds quickly.
-    pub fn is_wait_short(&self, lane: Lane) -> bool {
+    /// Whether a request would get a connection at once, or behind a short queue that moves fast.
+    pub fn is_wait_short(&self, ticket: Ticket) -> bool {
         let state = self.0.lock();
-        let is_moving = || {
-            state
+        if state.lanes.has_room(ticket) {
+            return true;
+        }
+        let is_short = state.queue.queued() < 2 * state.limits.max_connections.0;
+        is_short
+            && state
                 .last_quick_request
                 .is_some_and(|ended| ended.elapsed() < QUICK)
-        };
-        state.queue.has_room(lane)
-            || state.queue.queued() < 2 * state.limits.max_connections.0 && is_moving()
     }
 
     pub fn try_lease(self: &Arc<Self>, ticket: Ticket) -> Option<Lease> {
         let mut state = self.0.lock();
-        (state.queue.has_room(ticket.0) && !state.is_closed).then(|| state.lease(self, ticket))
+        (state.lanes.has_room(ticket) && !state.is_closed).then(|| state.lease(self, ticket))
     }
 
-    pub async fn lease(
-        self: &Arc<Self>,
-        ticket: Ticket,
-        limit: Duration,
-    ) -> Result<Lease, NotSent> {
-        let (sender, mut receiver) = oneshot::channel();
-        let (number, pushed_out) = {
+    /// Waits in the queue for as long as it takes. Dropping the future leaves the queue.
+    pub(super) async fn lease(self: &Arc<Self>, ticket: Ticket) -> Result<Lease, NotSent> {
+        let (sender, receiver) = oneshot::channel();
+        let number = {
             let mut state = self.0.lock();
             if state.is_closed {
                 return Err(NotSent::Removed);
             }
-            if state.queue.has_room(ticket.0) {
+            if state.lanes.has_room(ticket) {
                 return Ok(state.lease(self, ticket));
             }
+            let number = state.queue.push(ticket, sender);
             let max_queue = state.limits.max_queue.0;
-            state.queue.enqueue(ticket, sender, max_queue)
-        };
-        let place = scopeguard::guard((), |()| drop(self.0.lock().queue.remove(ticket, number)));
-        pushed_out.map(|waiter| waiter.send(Err(NotSent::QueueFull)));
-        let mut now = Instant::now();
-        let deadline = now + limit;
-        while now < deadline {
-            if let Ok(outcome) = timeout_at(deadline.min(now + PATIENCE), &mut receiver).await {
-                scopeguard::ScopeGuard::into_inner(place);
-                return outcome.unwrap_or(Err(NotSent::Removed));
+            if let Some(refused) = state.queue.shed(ticket, max_queue) {
+                let _ = refused.send(Err(NotSent::QueueFull));
             }
-            self.revoke_a_download_for(ticket);
-            now = Instant::now();
-        }
-        Err(NotSent::QueueTimeout)
+            number
+        };
+        let place = scopeguard::guard((), |()| {
+            self.0.lock().queue.remove(ticket, number);
+        });
+        let outcome = receiver.await;
+        ScopeGuard::into_inner(place);
+        outcome.unwrap_or(Err(NotSent::Removed))
     }
 
-    /// A download goes at its client's pace, so waiting for one to end could take for ever.
-    fn revoke_a_download_for(&self, (lane, caller): Ticket) {
-        let downloads = self.0.lock().downloads.clone();
-        let held_by = |caller| self.0.lock().queue.held_by(caller);
-        let old_enough = downloads
-            .iter()
-            .filter(|(_, since, _)| since.elapsed() >= PATIENCE);
-        let in_the_way = old_enough.filter_map(|(lease, _, client)| {
-            let (lease, client) = (lease.upgrade()?, client.upgrade()?);
-            let (own_lane, waited) = lease.progress()?;
-            let stalled_for = client.stalled_for(waited);
-            let gives_way = match (own_lane, lane) {
-                (Lane::Download, Lane::Download) => {
-                    stalled_for >= STALLED || held_by(lease.caller) > held_by(caller) + 1
-                }
-                (Lane::Download, _) => false,
-                // It found the download lane full, and stayed in the read lane only while nobody needed that.
-                _ => lane != Lane::Download,
-            };
-            gives_way.then_some((stalled_for, lease))
-        });
-        if let Some((_, lease)) = in_the_way.max_by_key(|(stalled_for, _)| *stalled_for) {
-            lease.release();
-        }
+    /// See `Lanes::should_give_way`.
+    pub(super) fn should_give_way(&self, holder: CallerId, waiter: CallerId) -> bool {
+        self.0.lock().lanes.should_give_way(holder, waiter)
     }
 
     fn admit_waiters<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, PoolState>) {
-        while let Some((ticket, waiter)) = state.queue.next() {
+        while let Some((ticket, waiter)) = state.next_waiter() {
             let lease = state.lease(self, ticket);
             MutexGuard::unlocked(&mut state, || drop(waiter.send(Ok(lease))));
         }
     }
 
     pub fn set_limits(self: &Arc<Self>, limits: Limits) {
+        let max_connections = limits.max_connections.0;
         let mut state = self.0.lock();
         state.limits = limits;
-        state.queue.set_cap(limits.max_connections.0);
-        let room = limits
-            .max_connections
-            .0
-            .saturating_sub(state.queue.leased());
+        state.lanes.set_cap(max_connections);
+        let room = max_connections.saturating_sub(state.lanes.leased());
         state.idle.truncate(room);
         self.admit_waiters(state);
     }
@@ -171,7 +138,7 @@ impl Pool {
         let now = Instant::now();
         let mut state = self.0.lock();
         let mut idle = std::mem::take(&mut state.idle);
-        idle.retain_mut(|connection| state.wants(connection, now));
+        idle.retain_mut(|connection| state.is_reusable(connection, now));
         state.idle = idle;
     }
 
@@ -180,7 +147,7 @@ impl Pool {
         let mut state = self.0.lock();
         state.is_closed = true;
         state.idle.clear();
-        state.queue.remove_all();
+        state.queue.clear();
     }
 
     pub fn is_closed(&self) -> bool {
@@ -189,17 +156,15 @@ impl Pool {
 
     /// Whether a response came whole within this time.
     pub fn was_used_within(&self, time: Duration) -> bool {
-        self.0
-            .lock()
-            .idle
-            .last()
-            .is_some_and(|connection| connection.idle_since.elapsed() < time)
+        let state = self.0.lock();
+        let newest = state.idle.last();
+        newest.is_some_and(|connection| connection.idle_since.elapsed() < time)
     }
 
     pub fn usage(&self) -> Usage {
         let state = self.0.lock();
         Usage {
-            active: state.queue.leased(),
+            active: state.lanes.leased(),
             idle: state.idle.len(),
             queued: state.queue.queued(),
         }
@@ -207,196 +172,119 @@ impl Pool {
 }
 
 impl PoolState {
-    fn lease(&mut self, pool: &Arc<Pool>, (lane, caller): Ticket) -> Lease {
+    fn next_waiter(&mut self) -> Option<(Ticket, oneshot::Sender<Result<Lease, NotSent>>)> {
+        self.queue.next(&self.lanes)
+    }
+
+    fn lease(&mut self, pool: &Arc<Pool>, ticket: Ticket) -> Lease {
         let granted = Instant::now();
-        let ready = self.take_idle(granted);
-        self.queue.grant((lane, caller));
+        let idle = self.take_idle(granted);
+        self.lanes.grant(ticket);
         Lease {
             pool: pool.clone(),
-            caller,
+            ticket,
             granted,
-            state: Mutex::new(LeaseState {
-                lane: Some(lane),
-                ready,
-                streaming: None,
-            }),
+            idle,
         }
     }
 
+    fn has_room_for_a_socket(&self) -> bool {
+        self.lanes.leased() + self.idle.len() < self.limits.max_connections.0
+    }
+
+    /// Prefers this thread's newest, since moving a socket to another event loop costs system
+    /// calls.
     fn take_idle(&mut self, now: Instant) -> Option<Box<Connection>> {
         let here = this_thread();
         loop {
             let oldest = self.idle.first()?;
-            let at_cap = self.queue.leased() + self.idle.len() >= self.limits.max_connections.0;
-            let own = self
-                .idle
-                .iter()
-                .rposition(|connection| connection.home == here);
-            let index =
-                own.or_else(|| (at_cap || now - oldest.idle_since >= ABANDONED).then_some(0))?;
+            let own = self.idle.iter().rposition(|idle| idle.home == here);
+            let index = match own {
+                Some(index) => index,
+                None if !self.has_room_for_a_socket() => 0,
+                None if now - oldest.idle_since >= TAKE_OVER_AFTER => 0,
+                None => return None,
+            };
             let mut connection = self.idle.remove(index);
-            if self.wants(&mut connection, now) {
+            if self.is_reusable(&mut connection, now) {
                 return Some(connection);
             }
         }
     }
 
-    fn wants(&self, connection: &mut Connection, now: Instant) -> bool {
+    fn is_reusable(&self, connection: &mut Connection, now: Instant) -> bool {
         connection.is_quiet()
             && now < connection.idle_since + self.limits.idle_timeout.0
             && now < connection.born + self.limits.max_connection_age.0
-            && self
-                .replicas
-                .current()
-                .is_some_and(|current| Arc::ptr_eq(current, &connection.replica))
+            && self.replicas.is_current(&connection.replica)
     }
 }
 
+/// The right to one of the pool's sockets, until it is dropped.
 pub struct Lease {
     pool: Arc<Pool>,
-    caller: usize,
+    ticket: Ticket,
     granted: Instant,
-    state: Mutex<LeaseState>,
-}
-
-struct LeaseState {
-    /// `None` once it has been given back.
-    lane: Option<Lane>,
-    /// A connection that can take a request.
-    ready: Option<Box<Connection>>,
-    /// A connection with a response's body on it. It stays here so that another thread can close it.
-    streaming: Option<(Box<Connection>, WaitsFor)>,
-}
-
-enum WaitsFor {
-    Cluster(Waker),
-    ClientSince(Instant),
+    /// A connection that can take a request. It goes back to the pool with the lease.
+    idle: Option<Box<Connection>>,
 }
 
 impl Lease {
-    /// The replica of its connection, if it has one that suits. Any other connection is closed.
-    pub fn keep_connection_if(
-        &self,
-        suits: impl FnOnce(&Arc<Replica>) -> bool,
-    ) -> Option<Arc<Replica>> {
-        let ready = &mut self.state.lock().ready;
-        ready.take_if(|connection| !suits(&connection.replica) || connection.move_here().is_err());
-        ready.as_ref().map(|connection| connection.replica.clone())
+    /// The connection that came with the lease, if the pool had one.
+    pub fn take_idle(&mut self) -> Option<Box<Connection>> {
+        let mut connection = self.idle.take()?;
+        connection.move_here().ok()?;
+        Some(connection)
     }
 
-    /// That of the connection that is ready.
-    pub fn replica(&self) -> Option<Arc<Replica>> {
-        self.state
-            .lock()
-            .ready
-            .as_ref()
-            .map(|connection| connection.replica.clone())
-    }
-
-    /// The taker closes it before the lease is dropped, or hands it to `put` or `begin_stream`.
-    pub fn take(&self) -> Option<Box<Connection>> {
-        self.state.lock().ready.take()
-    }
-
-    pub fn put(&self, connection: Box<Connection>) {
-        self.state.lock().ready = Some(connection);
-    }
-
-    pub fn begin_stream(&self, connection: Box<Connection>) {
-        self.state.lock().streaming = Some((connection, WaitsFor::ClientSince(Instant::now())));
-    }
-
-    /// `None` if the lease has been revoked.
-    pub fn poll_stream<T>(
-        &self,
-        cx: &mut Context<'_>,
-        poll: impl FnOnce(&mut Connection, &mut Context<'_>) -> Poll<T>,
-    ) -> Poll<Option<T>> {
-        let Some((connection, waits_for)) = &mut self.state.lock().streaming else {
-            return Poll::Ready(None);
-        };
-        let polled = poll(connection, cx);
-        *waits_for = if polled.is_ready() {
-            WaitsFor::ClientSince(Instant::now())
-        } else {
-            WaitsFor::Cluster(cx.waker().clone())
-        };
-        polled.map(Some)
-    }
-
-    pub fn end_stream(&self, is_reusable: bool) {
-        let mut state = self.state.lock();
-        state.ready = state
-            .streaming
-            .take()
-            .filter(|_| is_reusable)
-            .map(|(connection, _)| connection);
-    }
-
-    /// Its response goes on at the client's pace: it moves to the download lane if it can, and may be revoked.
-    pub fn become_download(self: &Arc<Self>, client: &Arc<Client>) {
-        let mut state = self.state.lock();
-        let mut pool = self.pool.0.lock();
-        state.lane = state
-            .lane
-            .map(|lane| pool.queue.switch(lane, Lane::Download));
-        pool.downloads
-            .retain(|(lease, ..)| lease.strong_count() > 0);
-        pool.downloads
-            .push((Arc::downgrade(self), Instant::now(), Arc::downgrade(client)));
-    }
-
-    /// Whether a caller who holds fewer connections waits for one like this.
+    /// Whether someone waits in this lane who has a better claim to the connection.
     pub fn is_wanted(&self) -> bool {
-        let lane = self.state.lock().lane;
-        lane.is_some_and(|lane| self.pool.0.lock().queue.is_wanted_from((lane, self.caller)))
+        let state = self.pool.0.lock();
+        state.queue.tickets().any(|waiter| {
+            waiter.lane == self.ticket.lane
+                && state
+                    .lanes
+                    .should_give_way(self.ticket.caller, waiter.caller)
+        })
     }
 
-    /// Its lane, and for how long it has waited for its client.
-    fn progress(&self) -> Option<(Lane, Duration)> {
-        let state = self.state.lock();
-        let stalled_for = if let WaitsFor::ClientSince(since) = state.streaming.as_ref()?.1 {
-            since.elapsed()
-        } else {
-            Duration::ZERO
-        };
-        Some((state.lane?, stalled_for))
-    }
-
-    /// Gives it back, as dropping it does.
-    pub fn release(&self) {
-        let (lane, ready, streaming) = {
-            let mut state = self.state.lock();
-            (
-                state.lane.take(),
-                state.ready.take(),
-                state.streaming.take().map(|(_closed, waits_for)| waits_for),
-            )
-        };
-        if let Some(WaitsFor::Cluster(reader)) = streaming {
-            reader.wake();
-        }
-        let Some(lane) = lane else { return };
-        let (now, mut pool) = (Instant::now(), self.pool.0.lock());
-        pool.queue.release((lane, self.caller));
-        pool.last_quick_request = Some(now).filter(|now| *now < self.granted + QUICK);
-        let has_room = !pool.is_closed
-            && pool.queue.leased() + pool.idle.len() < pool.limits.max_connections.0;
-        if let Some(mut connection) =
-            ready.filter(|connection| has_room && connection.idle_permit.is_some())
-        {
-            connection.idle_since = now;
-            pool.idle.push(connection);
-        }
-        self.pool.admit_waiters(pool);
+    /// Moves to the download lane if that has room, and gives its ticket.
+    pub(super) fn switch_to_download(&mut self) -> Ticket {
+        self.ticket = self.pool.0.lock().lanes.switch_to_download(self.ticket);
+        self.ticket
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.state.get_mut().lane.is_some() {
-            self.release();
+        let now = Instant::now();
+        let mut state = self.pool.0.lock();
+        state.lanes.release(self.ticket);
+        state.last_quick_request = (now < self.granted + QUICK).then_some(now);
+        if let Some(mut connection) = self.idle.take()
+            && connection.idle_permit.is_some()
+            && state.has_room_for_a_socket()
+            && !state.is_closed
+        {
+            connection.idle_since = now;
+            state.idle.push(connection);
         }
+        self.pool.admit_waiters(state);
+    }
+}
+
+/// A connection in use. Dropping it closes the socket and then, as the fields are ordered, passes
+/// the lease on.
+pub struct Checkout {
+    pub connection: Box<Connection>,
+    pub descriptor: Charge,
+    pub lease: Lease,
+}
+
+impl Checkout {
+    /// For a connection that can take another request.
+    pub fn give_back(mut self) {
+        self.lease.idle = Some(self.connection);
     }
 }
 
@@ -405,11 +293,9 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::clusters::pool::lanes::Lane::{self, Control, Deploy, Read};
+    use crate::clusters::pool::lanes::tests::ticket;
     use crate::config::{Config, Count, Effective};
-
-    const LIMIT: Duration = Duration::from_secs(10);
-
-    const READ: Ticket = (Lane::Read, 0);
 
     fn limits(max_connections: usize) -> Limits {
         Limits {
@@ -423,54 +309,46 @@ mod tests {
         pool: &Arc<Pool>,
         lane: Lane,
     ) -> impl Future<Output = Result<Lease, NotSent>> + Unpin {
-        let mut waiter = Box::pin(pool.lease((lane, 0), LIMIT));
+        let mut waiter = Box::pin(pool.lease(ticket(lane, 0)));
         assert!(waiter.as_mut().now_or_never().is_none());
         waiter
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_waiter_times_out_and_leaves_the_queue() {
-        let pool = Pool::new(limits(1));
-        let (_held, began) = (pool.try_lease(READ), Instant::now());
-        assert_eq!(
-            pool.lease(READ, LIMIT).await.err(),
-            Some(NotSent::QueueTimeout)
-        );
-        assert_eq!((began.elapsed(), pool.usage().queued), (LIMIT, 0));
-    }
-
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_lease_for_a_waiter_that_has_just_left_passes_to_the_next() {
         let pool = Pool::new(limits(1));
-        let held = pool.try_lease(READ);
-        let (first, second) = (waiter(&pool, Lane::Read), waiter(&pool, Lane::Deploy));
+        let held = pool.try_lease(ticket(Read, 0));
+        let first = waiter(&pool, Read);
+        let second = waiter(&pool, Deploy);
         drop(held);
         drop(first);
         drop(second.await.unwrap());
-        assert_eq!((pool.usage().active, pool.usage().queued), (0, 0));
+        assert_eq!(pool.usage().active, 0);
+        assert_eq!(pool.usage().queued, 0);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn after_the_cap_is_lowered_old_leases_run_out_first() {
         let pool = Pool::new(limits(2));
-        let mut held = vec![pool.try_lease(READ), pool.try_lease(READ)];
-        let mut next = waiter(&pool, Lane::Read);
+        let first = pool.try_lease(ticket(Read, 1)).unwrap();
+        let second = pool.try_lease(ticket(Control, 2)).unwrap();
+        let mut next = waiter(&pool, Read);
         pool.set_limits(limits(1));
-        held.pop();
+        drop(first);
         assert!((&mut next).now_or_never().is_none());
-        held.pop();
+        drop(second);
         assert!(next.await.is_ok());
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn closing_the_pool_refuses_those_who_wait_and_those_who_come() {
         let pool = Pool::new(limits(1));
-        let (held, waiting) = (pool.try_lease(READ), waiter(&pool, Lane::Control));
+        let held = pool.try_lease(ticket(Read, 0));
+        let waiting = waiter(&pool, Control);
         pool.close();
         drop(held);
-        assert_eq!(
-            [waiting.await.err(), pool.lease(READ, LIMIT).await.err()],
-            [Some(NotSent::Removed); 2]
-        );
+        assert_eq!(waiting.await.err(), Some(NotSent::Removed));
+        let late = pool.lease(ticket(Read, 0)).await;
+        assert_eq!(late.err(), Some(NotSent::Removed));
     }
 }

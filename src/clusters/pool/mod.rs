@@ -3,15 +3,20 @@
 mod backend;
 mod connection;
 mod dial;
+mod lanes;
 mod leases;
 mod names;
 mod queue;
 mod replicas;
 mod resolver;
+mod revocable;
+mod sweep;
 
 pub use backend::Backend;
-pub use connection::{Connection, Transport};
-pub use leases::Lease;
-pub use queue::Lane;
+pub use connection::Connection;
+pub use lanes::{Lane, Ticket};
+pub use leases::{Checkout, Lease};
 pub use replicas::{Destination, Origin, Replica, Via};
 pub use resolver::Resolver;
+pub use revocable::Revocable;
+pub use sweep::sweep_pools;

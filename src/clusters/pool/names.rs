@@ -62,7 +62,8 @@ impl Names {
                 .is_none_or(|until| until <= Instant::now())
     }
 
-    /// Starts a refresh. Waits for it, up to `limit`, only if the name is new or the cluster has no address.
+    /// Starts a refresh. Waits for it, up to `limit`, only if the name is new or the cluster has no
+    /// address.
     pub async fn look_up(&self, pool: &Pool, limit: Duration) {
         let mut awaited: Vec<_> = {
             let mut state = self.state.lock();
@@ -93,7 +94,8 @@ impl Names {
         {
             "its host name does not resolve; check its URL and DNS"
         } else {
-            "its host name does not resolve, because the lookup failed or timed out; check the name servers"
+            "its host name does not resolve, because the lookup failed or timed out; check the \
+             name servers"
         }
     }
 }

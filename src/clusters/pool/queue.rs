@@ -1,250 +1,167 @@
-//! Decides who gets a cluster's next connection. No IO and no clock.
+//! The requests that wait for one of a cluster's connections. No IO and no clock.
 //!
-//! The lanes' caps are nested, so that slow work never takes the last connection from quicker work. Of 16, control
-//! requests and polls may use all, the other lanes 14 together, deploys and downloads 12, and downloads alone 8.
-//! Among the waiters that have room, the caller who holds the fewest connections goes first.
+//! Among the waiters whose lane has room, the sender who holds the fewest connections goes first,
+//! and among the callers whom one sender names, the one who holds the fewest.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lane {
-    /// Cancels, stops, savepoints, rescales and polls.
-    Control,
-    /// Other requests that are soon done.
-    Read,
-    /// Uploads, runs and submissions.
-    Deploy,
-    /// Logs, the UI's files, and any response that turns out to be large.
-    Download,
-}
-
-const LANES: [Lane; 4] = [Lane::Control, Lane::Read, Lane::Deploy, Lane::Download];
-
-/// A lane, and a caller's id.
-pub type Ticket = (Lane, usize);
+use super::lanes::{Lanes, Ticket};
 
 pub struct Queue<T> {
-    /// For each lane together with the later ones.
-    caps: [usize; 4],
-    leased: [usize; 4],
-    callers: Vec<Share<T>>,
+    /// None is empty.
+    lines: Vec<Line<T>>,
     arrivals: u64,
 }
 
-/// A caller who holds a connection or waits for one.
-struct Share<T> {
-    id: usize,
-    held: usize,
-    /// In order of arrival.
-    waiting: [VecDeque<(u64, T)>; 4],
+/// One caller's waiters in one lane, in order of arrival.
+struct Line<T> {
+    ticket: Ticket,
+    waiters: VecDeque<Waiter<T>>,
+}
+
+struct Waiter<T> {
+    number: u64,
+    value: T,
 }
 
 impl<T> Queue<T> {
-    pub fn new(max_connections: usize) -> Self {
-        let mut this = Self {
-            caps: [0; 4],
-            leased: [0; 4],
-            callers: Vec::new(),
+    pub fn new() -> Self {
+        Self {
+            lines: Vec::new(),
             arrivals: 0,
-        };
-        this.set_cap(max_connections);
-        this
-    }
-
-    pub fn set_cap(&mut self, cap: usize) {
-        let step = cap.div_ceil(8);
-        let long = cap.saturating_sub(2 * step);
-        self.caps = [cap, cap - step, long, long * 2 / 3].map(|cap| cap.max(1));
-    }
-
-    pub fn leased(&self) -> usize {
-        self.leased.iter().sum()
+        }
     }
 
     pub fn queued(&self) -> usize {
-        self.callers
-            .iter()
-            .flat_map(|share| &share.waiting)
-            .map(VecDeque::len)
-            .sum()
+        self.lines.iter().map(|line| line.waiters.len()).sum()
     }
 
-    pub fn held_by(&self, caller: usize) -> usize {
-        self.callers
-            .iter()
-            .find(|share| share.id == caller)
-            .map_or(0, |share| share.held)
+    /// Of those who wait.
+    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+        self.lines.iter().map(|line| line.ticket)
     }
 
-    /// Whether someone waits in this lane who would still hold no more than `caller` after taking one of its connections.
-    pub fn is_wanted_from(&self, (lane, caller): Ticket) -> bool {
-        let held = self.held_by(caller);
-        self.callers
-            .iter()
-            .any(|share| !share.waiting[lane as usize].is_empty() && share.held + 1 < held)
-    }
-
-    pub fn has_room(&self, lane: Lane) -> bool {
-        (0..=lane as usize)
-            .all(|first| self.leased[first..].iter().sum::<usize>() < self.caps[first])
-    }
-
-    pub fn grant(&mut self, (lane, caller): Ticket) {
-        self.leased[lane as usize] += 1;
-        self.share_of(caller).held += 1;
-    }
-
-    pub fn release(&mut self, (lane, caller): Ticket) {
-        self.leased[lane as usize] -= 1;
-        self.share_of(caller).held -= 1;
-        self.forget_the_done();
-    }
-
-    /// Moves a lease to another lane, if that has room.
-    pub fn switch(&mut self, from: Lane, to: Lane) -> Lane {
-        self.leased[from as usize] -= 1;
-        let lane = if self.has_room(to) { to } else { from };
-        self.leased[lane as usize] += 1;
-        lane
-    }
-
-    /// Gives the waiter's number, and whoever has no place in a full lane: the newest of the caller with the most.
-    pub fn enqueue(
-        &mut self,
-        (lane, caller): Ticket,
-        waiter: T,
-        max_queue: usize,
-    ) -> (u64, Option<T>) {
+    /// Gives the waiter's number.
+    pub fn push(&mut self, ticket: Ticket, value: T) -> u64 {
         self.arrivals += 1;
-        let (number, lane) = (self.arrivals, lane as usize);
-        self.share_of(caller).waiting[lane].push_back((number, waiter));
-        if self
-            .callers
-            .iter()
-            .map(|share| share.waiting[lane].len())
-            .sum::<usize>()
-            <= max_queue
-        {
-            return (number, None);
+        let number = self.arrivals;
+        let index = self.index_of(ticket).unwrap_or_else(|| {
+            let waiters = VecDeque::new();
+            self.lines.push(Line { ticket, waiters });
+            self.lines.len() - 1
+        });
+        self.lines[index]
+            .waiters
+            .push_back(Waiter { number, value });
+        number
+    }
+
+    /// If the newcomer's lane has more than `max_queue` waiters, removes the newest of the caller
+    /// with the most, among those of the sender with the most. In a tie the newcomer loses.
+    pub fn shed(&mut self, newcomer: Ticket, max_queue: usize) -> Option<T> {
+        let in_lane = || {
+            let lines = self.lines.iter();
+            lines.filter(|line| line.ticket.lane == newcomer.lane)
+        };
+        if in_lane().map(|line| line.waiters.len()).sum::<usize>() <= max_queue {
+            return None;
         }
-        let longest = self
-            .callers
-            .iter_mut()
-            .max_by_key(|share| (share.waiting[lane].len(), share.id == caller));
-        let pushed_out = longest.and_then(|share| share.waiting[lane].pop_back());
-        self.forget_the_done();
-        (number, pushed_out.map(|(_, waiter)| waiter))
+        let mut by_sender = HashMap::<_, usize>::new();
+        for line in in_lane() {
+            *by_sender.entry(line.ticket.caller.sender).or_default() += line.waiters.len();
+        }
+        let longest = in_lane().max_by_key(|line| {
+            let sender = line.ticket.caller.sender;
+            (
+                by_sender[&sender],
+                sender == newcomer.caller.sender,
+                line.waiters.len(),
+                line.ticket == newcomer,
+            )
+        })?;
+        self.take_from(longest.ticket, VecDeque::pop_back)
     }
 
-    pub fn remove(&mut self, (lane, caller): Ticket, number: u64) -> Option<T> {
-        let waiting = &mut self
-            .callers
-            .iter_mut()
-            .find(|share| share.id == caller)?
-            .waiting[lane as usize];
-        let (_, waiter) = waiting.remove(
-            waiting
-                .binary_search_by_key(&number, |(number, _)| *number)
-                .ok()?,
-        )?;
-        self.forget_the_done();
-        Some(waiter)
+    pub fn remove(&mut self, ticket: Ticket, number: u64) -> Option<T> {
+        self.take_from(ticket, |waiters| {
+            let position = waiters.binary_search_by_key(&number, |waiter| waiter.number);
+            waiters.remove(position.ok()?)
+        })
     }
 
-    pub fn remove_all(&mut self) -> Vec<T> {
-        let lanes = self.callers.iter_mut().flat_map(|share| &mut share.waiting);
-        lanes
-            .flat_map(|waiting| waiting.drain(..))
-            .map(|(_, waiter)| waiter)
-            .collect()
+    pub fn clear(&mut self) {
+        self.lines.clear();
     }
 
-    /// The next waiter to `grant` a lease to.
-    pub fn next(&mut self) -> Option<(Ticket, T)> {
-        let firsts = self.callers.iter().enumerate().flat_map(|(index, share)| {
-            LANES.into_iter().filter_map(move |lane| {
-                Some((
-                    share.held,
-                    share.waiting[lane as usize].front()?.0,
-                    index,
-                    lane,
-                ))
-            })
-        });
-        let (.., index, lane) = firsts
-            .filter(|(.., lane)| self.has_room(*lane))
-            .min_by_key(|(held, number, ..)| (*held, *number))?;
-        let share = &mut self.callers[index];
-        Some((
-            (lane, share.id),
-            share.waiting[lane as usize].pop_front()?.1,
-        ))
+    /// The next waiter to grant a connection to.
+    pub fn next(&mut self, lanes: &Lanes) -> Option<(Ticket, T)> {
+        let with_room = self.lines.iter().filter(|line| lanes.has_room(line.ticket));
+        let first = with_room.min_by_key(|line| {
+            let arrival = line.waiters.front().map(|waiter| waiter.number);
+            (lanes.load_of(line.ticket.caller), arrival)
+        })?;
+        let ticket = first.ticket;
+        Some((ticket, self.take_from(ticket, VecDeque::pop_front)?))
     }
 
-    fn share_of(&mut self, id: usize) -> &mut Share<T> {
-        let index = self
-            .callers
-            .iter()
-            .position(|share| share.id == id)
-            .unwrap_or_else(|| {
-                self.callers.reserve_exact(1);
-                self.callers.push(Share {
-                    id,
-                    held: 0,
-                    waiting: Default::default(),
-                });
-                self.callers.len() - 1
-            });
-        &mut self.callers[index]
+    fn take_from(
+        &mut self,
+        ticket: Ticket,
+        take: impl FnOnce(&mut VecDeque<Waiter<T>>) -> Option<Waiter<T>>,
+    ) -> Option<T> {
+        let index = self.index_of(ticket)?;
+        let waiter = take(&mut self.lines[index].waiters)?;
+        if self.lines[index].waiters.is_empty() {
+            self.lines.swap_remove(index);
+        }
+        Some(waiter.value)
     }
 
-    fn forget_the_done(&mut self) {
-        self.callers.retain(|share| {
-            share.held > 0 || share.waiting.iter().any(|waiting| !waiting.is_empty())
-        });
+    fn index_of(&self, ticket: Ticket) -> Option<usize> {
+        self.lines.iter().position(|line| line.ticket == ticket)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Lane::*;
     use super::*;
+    use crate::clusters::pool::lanes::Lane::Read;
+    use crate::clusters::pool::lanes::tests::{through_hub, ticket};
 
-    fn fill(queue: &mut Queue<&str>, ticket: Ticket) -> usize {
-        std::iter::from_fn(|| queue.has_room(ticket.0).then(|| queue.grant(ticket))).count()
-    }
-
-    #[test]
-    fn each_lane_leaves_connections_to_the_quicker_ones() {
-        for (cap, expected) in [
-            (16, [8, 4, 2, 2]),
-            (4, [1, 1, 1, 1]),
-            (2, [1, 0, 0, 1]),
-            (1, [1, 0, 0, 0]),
-        ] {
-            let mut queue = Queue::new(cap);
-            assert_eq!(
-                [Download, Deploy, Read, Control].map(|lane| fill(&mut queue, (lane, 1))),
-                expected
-            );
-        }
-        assert_eq!(fill(&mut Queue::new(16), (Read, 1)), 14);
+    /// Gives whoever has no place among two.
+    fn enqueue<T>(queue: &mut Queue<T>, ticket: Ticket, value: T) -> Option<T> {
+        queue.push(ticket, value);
+        queue.shed(ticket, 2)
     }
 
     #[test]
     fn the_caller_who_holds_the_fewest_goes_first_and_is_not_shut_out_of_a_full_queue() {
-        let mut queue = Queue::new(16);
-        fill(&mut queue, (Read, 1));
-        let pushed_out = [(1, "first"), (1, "second"), (1, "third"), (2, "guest")]
-            .map(|(caller, name)| queue.enqueue((Read, caller), name, 2).1);
-        assert_eq!(
-            (pushed_out, queue.next()),
-            ([None, None, Some("third"), Some("second")], None)
-        );
-        queue.release((Read, 1));
-        assert_eq!(
-            [queue.next(), queue.next()],
-            [Some(((Read, 2), "guest")), Some(((Read, 1), "first"))]
-        );
+        for (busy, guest) in [
+            (ticket(Read, 1), ticket(Read, 2)),
+            (through_hub(Read, 1), through_hub(Read, 2)),
+        ] {
+            let mut lanes = Lanes::new(16);
+            lanes.grant(busy);
+            let mut queue = Queue::new();
+            assert_eq!(enqueue(&mut queue, busy, "first"), None);
+            assert_eq!(enqueue(&mut queue, busy, "second"), None);
+            assert_eq!(enqueue(&mut queue, busy, "third"), Some("third"));
+            assert_eq!(enqueue(&mut queue, guest, "guest"), Some("second"));
+            assert_eq!(queue.next(&lanes), Some((guest, "guest")));
+            assert_eq!(queue.next(&lanes), Some((busy, "first")));
+            assert_eq!(queue.next(&lanes), None);
+        }
+    }
+
+    #[test]
+    fn more_names_win_a_sender_neither_more_places_nor_an_earlier_turn() {
+        let mut lanes = Lanes::new(16);
+        lanes.grant(through_hub(Read, 0));
+        let mut queue = Queue::new();
+        enqueue(&mut queue, through_hub(Read, 1), "hub");
+        enqueue(&mut queue, ticket(Read, 1), "local");
+        let refused = enqueue(&mut queue, through_hub(Read, 2), "new name");
+        assert_eq!(refused, Some("new name"));
+        assert_eq!(queue.next(&lanes), Some((ticket(Read, 1), "local")));
     }
 }

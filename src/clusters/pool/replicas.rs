@@ -63,6 +63,22 @@ impl fmt::Display for Destination {
 }
 
 impl Destination {
+    /// Where it is, for an error message: `jm:8081`, or `through the site at eu.example.com`.
+    pub fn describe(&self) -> String {
+        const MOST_NAMED: usize = 3;
+        let describe = |origin: &Origin| match origin.via {
+            Via::Site(_) => format!("through the site at {}", origin.authority()),
+            Via::ApiServer(..) => format!("{}:{} through the API server", origin.host, origin.port),
+            _ => origin.authority(),
+        };
+        let named: Vec<_> = self.origins.iter().take(MOST_NAMED).map(describe).collect();
+        match self.origins.len() {
+            0 => "no address".into(),
+            1..=MOST_NAMED => named.join(", "),
+            count => format!("{} and {} more", named.join(", "), count - MOST_NAMED),
+        }
+    }
+
     /// The origins of one cluster are all of one kind.
     pub fn via(&self) -> &Via {
         self.origins
@@ -97,15 +113,37 @@ pub struct Replica {
 }
 
 impl Replica {
+    /// `None` if its host cannot be sent in a header.
+    fn new(origin: &Origin, address: SocketAddr) -> Option<Arc<Self>> {
+        let base_path = match &origin.via {
+            Via::ApiServer(server, pod) => [server.url.path().trim_end_matches('/'), pod].concat(),
+            _ => String::new(),
+        };
+        Some(Arc::new(Self {
+            origin: origin.clone(),
+            address,
+            host_header: origin.authority().try_into().ok()?,
+            base_path,
+            down: false.into(),
+        }))
+    }
+
     pub fn is_down(&self) -> bool {
         self.down.load(Relaxed)
     }
 
     pub fn set_down(&self, down: bool) {
-        // Reading first keeps the common case from bouncing a cache line between threads.
-        if self.is_down() != down {
-            self.down.store(down, Relaxed);
-        }
+        self.down.store(down, Relaxed);
+    }
+
+    /// Whether a URL's host and port name this replica, by its configured name or by its address.
+    pub fn is_at(&self, host: &Host<&str>, port: u16) -> bool {
+        let is_its_address = match *host {
+            Host::Ipv4(address) => self.address.ip() == address,
+            Host::Ipv6(address) => self.address.ip() == address,
+            Host::Domain(_) => false,
+        };
+        port == self.address.port() && (is_its_address || self.origin.host == *host)
     }
 }
 
@@ -138,29 +176,15 @@ impl Replicas {
             };
             addresses.sort();
             addresses.dedup();
-            self.all.extend(addresses.into_iter().filter_map(|ip| {
+            for ip in addresses {
                 let address = SocketAddr::new(ip, origin.port);
                 // An unchanged replica keeps its identity, and so its connections and its health.
                 let same = old
                     .iter()
                     .find(|replica| replica.address == address && replica.origin == *origin);
-                same.cloned().or_else(|| {
-                    let host_header = origin.authority().try_into().ok()?;
-                    let base_path = match &origin.via {
-                        Via::ApiServer(server, pod) => {
-                            [server.url.path().trim_end_matches('/'), pod].concat()
-                        }
-                        _ => String::new(),
-                    };
-                    Some(Arc::new(Replica {
-                        origin: origin.clone(),
-                        address,
-                        host_header,
-                        base_path,
-                        down: false.into(),
-                    }))
-                })
-            }));
+                let replica = same.cloned().or_else(|| Replica::new(origin, address));
+                self.all.extend(replica);
+            }
         }
     }
 
@@ -169,6 +193,11 @@ impl Replicas {
             .iter()
             .find(|replica| !replica.is_down())
             .or(self.all.first())
+    }
+
+    pub fn is_current(&self, replica: &Arc<Replica>) -> bool {
+        self.current()
+            .is_some_and(|current| Arc::ptr_eq(current, replica))
     }
 
     /// The order to dial in. Replicas that are down come last, but are tried: they may be back.

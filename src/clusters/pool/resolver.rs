@@ -1,4 +1,5 @@
-//! Keeps the addresses of host names fresh in the background, with one lookup at a time for each name.
+//! Keeps the addresses of host names fresh in the background, with one lookup at a time for each
+//! name.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -13,13 +14,16 @@ use tokio::time::{Instant, sleep};
 use crate::config::{Dns, HostName};
 use crate::net::lookup::{self, Lookup};
 
-/// `getaddrinfo` blocks. A thread starts when the others are busy, and ends when it has been idle for 10 s.
+/// `getaddrinfo` blocks. A thread starts when the others are busy, and ends when it has been idle
+/// for 10 s.
 const THREADS: usize = 8;
-/// Names whose last lookup took this long share half of the threads, and leave the rest to the others.
+/// Names whose last lookup took this long share half of the threads, and leave the rest to the
+/// others.
 const SLOW: Duration = Duration::from_secs(1);
 /// The system gives no TTL. A request that finds a result older than this starts a refresh.
 const FRESH: Duration = Duration::from_secs(1);
-/// No request waits for a refresh, so an idle name is refreshed too: its old address may go to another cluster.
+/// No request waits for a refresh, so an idle name is refreshed too: its old address may go to
+/// another cluster.
 const IDLE_REFRESH: Duration = Duration::from_secs(30);
 
 /// Only its pool of blocking threads is used.
@@ -38,7 +42,8 @@ pub struct Resolver {
     names: Arc<Mutex<HashMap<Arc<str>, Weak<Name>>>>,
 }
 
-/// A host name, shared by the clusters that have it. It is refreshed until the last of them drops it.
+/// A host name, shared by the clusters that have it. It is refreshed until the last of them drops
+/// it.
 pub(super) struct Name {
     resolution: watch::Receiver<Resolution>,
     wanted: Arc<Notify>,
@@ -64,7 +69,8 @@ impl Resolver {
         }
     }
 
-    /// Nothing is looked up before the first `refresh`. The refreshing is a task on the caller's runtime.
+    /// Nothing is looked up before the first `refresh`. The refreshing is a task on the caller's
+    /// runtime.
     pub(super) fn name(&self, host: &str) -> Arc<Name> {
         let mut names = self.names.lock();
         if let Some(name) = names.get(host).and_then(Weak::upgrade) {
@@ -78,11 +84,9 @@ impl Resolver {
         let host: Arc<str> = host.into();
         names.insert(host.clone(), Arc::downgrade(&name));
 
-        let (all, wanted, own_suffix) = (
-            self.names.clone(),
-            name.wanted.clone(),
-            self.own_suffix.clone(),
-        );
+        let all = self.names.clone();
+        let wanted = name.wanted.clone();
+        let own_suffix = self.own_suffix.clone();
         tokio::spawn(async move {
             keep_fresh(&host, own_suffix, &wanted, &sender).await;
             let mut all = all.lock();
@@ -129,7 +133,8 @@ impl Resolution {
             Lookup::NoSuchName => self.addresses.clear(),
             Lookup::Failed => {}
         }
-        (self.began, self.fresh_until) = (None, Some(Instant::now() + FRESH));
+        self.began = None;
+        self.fresh_until = Some(Instant::now() + FRESH);
     }
 }
 
@@ -157,7 +162,8 @@ async fn keep_fresh(
         } else {
             None
         };
-        let (host, own_suffix) = (host.clone(), own_suffix.clone());
+        let host = host.clone();
+        let own_suffix = own_suffix.clone();
         let timed = move || {
             let began = Instant::now();
             (
@@ -165,7 +171,8 @@ async fn keep_fresh(
                 began.elapsed() >= SLOW,
             )
         };
-        // Tokio panics if the system refuses it a thread. In a task of its own, that is one failed lookup.
+        // Tokio panics if the system refuses it a thread. In a task of its own, that is one failed
+        // lookup.
         let outcome = tokio::spawn(async { LOOKUP_THREADS.spawn_blocking(timed).await })
             .await
             .flatten();

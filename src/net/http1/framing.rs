@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 use httparse::Status;
 
-use super::Malformed;
+use super::syntax::Malformed;
 
 /// For a chunk's size with its extensions, and for the trailers.
 const LONGEST_LINES: usize = 16 * 1024;
@@ -47,7 +47,8 @@ impl Framing {
                 Self::ChunkSize if !buffer[0].is_ascii_hexdigit() => return Err(Malformed),
                 Self::ChunkSize => {
                     match httparse::parse_chunk_size(buffer).map_err(|_| Malformed)? {
-                        // It would also skip a bare line end in an extension, where others see the end of the line.
+                        // It would also skip a bare line end in an extension, where other parsers
+                        // see the end of the line.
                         Status::Complete((used, _)) if buffer[..used - 1].contains(&b'\n') => {
                             return Err(Malformed);
                         }

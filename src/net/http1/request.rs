@@ -3,7 +3,8 @@
 use http::{HeaderValue, Method, Request};
 use http_body::Body;
 
-/// The head for this host, and then `body`. The target comes in parts, and the request has no header for one hop.
+/// The head for this host, and then `body`. The target comes in parts, and the request must have
+/// no hop-by-hop header.
 pub fn encode_head(
     request: &Request<impl Body>,
     target: &[&str],
@@ -18,17 +19,19 @@ pub fn encode_head(
     bytes
 }
 
-/// The length of the request line, and of the whole head with a host of this length.
-pub fn head_size(request: &Request<impl Body>, target: &[&str], host: usize) -> (usize, usize) {
-    let mut size = host;
-    write_head(request, target, b"", |part| size += part.len());
-    (
-        request.method().as_str().len()
-            + " ".len()
-            + target.iter().map(|part| part.len()).sum::<usize>()
-            + " HTTP/1.1".len(),
-        size,
-    )
+pub struct HeadSize {
+    /// Of the request line.
+    pub line: usize,
+    pub whole: usize,
+}
+
+/// The size of the head that `encode_head` would give for a host of this length.
+pub fn head_size(request: &Request<impl Body>, target: &[&str], host: usize) -> HeadSize {
+    let target_length: usize = target.iter().map(|part| part.len()).sum();
+    let line = request.method().as_str().len() + " ".len() + target_length + " HTTP/1.1".len();
+    let mut whole = host;
+    write_head(request, target, b"", |part| whole += part.len());
+    HeadSize { line, whole }
 }
 
 fn write_head(

@@ -7,7 +7,8 @@ use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use httparse::{ParserConfig, Status};
 
-use super::{Framing, Malformed, is_for_one_hop, lists};
+use super::framing::Framing;
+use super::syntax::{Malformed, is_for_one_hop, lists};
 
 const MOST_HEADERS: usize = 100;
 const LARGEST_HEAD: usize = 64 * 1024;
@@ -22,7 +23,8 @@ pub struct ResponseHead {
 
 impl ResponseHead {
     /// Takes the head off the front of `bytes`, or gives `None` if more of it is to come.
-    /// `to_head` says that the request's method was HEAD. Only the headers that are `wanted` are kept.
+    /// `to_head` says that the request's method was HEAD. Only the headers that are `wanted` are
+    /// kept.
     pub fn take(
         bytes: &mut Bytes,
         to_head: bool,
@@ -48,7 +50,9 @@ impl ResponseHead {
 
         // With room for those that the gateway adds.
         let mut headers = HeaderMap::with_capacity(parsed.headers.len() + 1);
-        let (mut length, mut chunked, mut connection) = (None, false, None::<&[u8]>);
+        let mut length = None;
+        let mut chunked = false;
+        let mut connection: Option<&[u8]> = None;
         for field in &*parsed.headers {
             let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Malformed)?;
             if name == CONTENT_LENGTH {
@@ -88,10 +92,13 @@ impl ResponseHead {
                     .filter(|name| lists(value, name.as_str()))
                     .cloned()
                     .collect();
-                named.iter().for_each(|name| drop(headers.remove(name)));
+                for name in named {
+                    headers.remove(name);
+                }
                 !lists(value, "close") && (parsed.version == Some(1) || lists(value, "keep-alive"))
             }
-            // Flink closes after some errors and 304s, and says so only by leaving out `connection: keep-alive`.
+            // Flink closes after some errors and 304s, and says so only by leaving out
+            // `connection: keep-alive`.
             None => {
                 parsed.version == Some(1)
                     && status.as_u16() < 400
@@ -104,7 +111,7 @@ impl ResponseHead {
             Some(length) => Framing::Length(length),
             None => Framing::UntilClose,
         };
-        if let (true, Some(length)) = (to_head, length) {
+        if to_head && let Some(length) = length {
             headers.insert(CONTENT_LENGTH, length.into());
         }
         let is_keep_alive =

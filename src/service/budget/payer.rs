@@ -1,124 +1,21 @@
 //! Charges what a request holds to the process, to its caller and to its cluster.
 //!
-//! Nobody has a fixed share. A caller may take more while it holds at most three times what is still free, and a
-//! cluster while it holds at most what is still free. So each can take most of an idle gateway, and none can take
-//! the last of it. The top eighth of each resource is for control requests, and the eighth below for polls too.
+//! Nobody has a fixed share. A caller may take more while it holds at most three times what is
+//! still free, and a cluster while it holds at most what is still free. So each can take most of an
+//! idle gateway, and none can take the last of it.
+//!
+//! A request for a named caller counts against its sender like any other, and in addition must
+//! leave the sender as much room as that caller holds. So names divide a share and never add to it.
 
-use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
-use super::plan::Plan;
-
-/// As an error, the resource that has run out.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantArray,
-)]
-#[strum(serialize_all = "lowercase")]
-pub enum Resource {
-    #[error(
-        "the gateway has no memory to spare for this caller or cluster; try again, or raise memory_limit"
-    )]
-    Memory,
-    #[error(
-        "the gateway has too many requests in flight for this caller or cluster; try again, or raise \
-         clients.max_connections and the limit on open files"
-    )]
-    Requests,
-    #[error(
-        "the gateway has no file descriptors to spare; try again, or raise its limit on open files"
-    )]
-    Sockets,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Priority {
-    Ordinary,
-    Poll,
-    Control,
-}
-
-/// What one caller or cluster holds. Control requests are counted apart, so that its reads cannot shut them out.
-#[derive(Debug, Default)]
-pub struct Account([[AtomicUsize; 3]; 2]);
-
-pub struct Budget {
-    pub plan: Plan,
-    used: [AtomicUsize; 3],
-    idle_sockets: AtomicUsize,
-    callers: Mutex<HashMap<Arc<str>, Weak<Account>>>,
-}
-
-impl Budget {
-    pub fn new(plan: Plan) -> Self {
-        Self {
-            plan,
-            used: Default::default(),
-            idle_sockets: 0.into(),
-            callers: Mutex::default(),
-        }
-    }
-
-    pub fn capacity(&self, resource: Resource) -> usize {
-        [self.plan.memory, self.plan.clients.count, self.plan.sockets][resource as usize]
-    }
-
-    pub fn used(&self, resource: Resource) -> usize {
-        self.used[resource as usize].load(Relaxed)
-    }
-
-    /// The same account for as long as anyone holds it.
-    pub fn account_of(&self, caller: &Arc<str>) -> Arc<Account> {
-        let mut callers = self.callers.lock();
-        callers
-            .get(caller)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                if callers.len() == callers.capacity() {
-                    callers.retain(|_, account| account.strong_count() > 0);
-                }
-                let account = Arc::default();
-                callers.insert(caller.clone(), Arc::downgrade(&account));
-                account
-            })
-    }
-
-    /// For a client's request, which costs one of the requests in flight and `memory`.
-    pub fn request(
-        &'static self,
-        caller: Arc<Account>,
-        priority: Priority,
-        memory: usize,
-    ) -> Result<Arc<Payer>, Resource> {
-        let mut payer = Payer {
-            budget: self,
-            priority,
-            caller,
-            cluster: OnceLock::new(),
-            base: [0; 3],
-        };
-        for (resource, amount) in [(Resource::Requests, 1), (Resource::Memory, memory)] {
-            payer.take(resource, amount)?;
-            payer.base[resource as usize] = amount;
-        }
-        Ok(Arc::new(payer))
-    }
-
-    /// For the gateway's own work, which costs only what is charged to it.
-    pub fn own_work(&'static self, account: Arc<Account>, priority: Priority) -> Arc<Payer> {
-        Arc::new(Payer {
-            budget: self,
-            priority,
-            caller: account,
-            cluster: OnceLock::new(),
-            base: [0; 3],
-        })
-    }
-}
+use super::account::{Account, CallerId};
+use super::ledger::{Budget, IdleSocket};
+use super::resource::{Priority, Resource};
+use crate::service::owned::bytes_holding;
 
 /// Pays for one request or poll.
 pub struct Payer {
@@ -126,14 +23,53 @@ pub struct Payer {
     pub priority: Priority,
     caller: Arc<Account>,
     cluster: OnceLock<Arc<Account>>,
-    /// Of each resource, held for as long as this is.
-    base: [usize; 3],
+    /// Held for as long as this is: 1 for a client's request, and 0 for the gateway's own work.
+    requests: usize,
+    /// Held for as long as this is.
+    memory: usize,
+}
+
+impl Budget {
+    /// For a client's request, which costs one of the requests in flight and `memory`.
+    pub fn request(
+        &'static self,
+        caller: Arc<Account>,
+        priority: Priority,
+        memory: usize,
+    ) -> Result<Arc<Payer>, Resource> {
+        let mut payer = Payer::new(self, caller, priority);
+        payer.take(Resource::Requests, 1)?;
+        payer.requests = 1;
+        payer.take(Resource::Memory, memory)?;
+        payer.memory = memory;
+        Ok(Arc::new(payer))
+    }
+
+    /// For the gateway's own work, which costs only what is charged to it.
+    pub fn own_work(&'static self, account: Arc<Account>, priority: Priority) -> Arc<Payer> {
+        Arc::new(Payer::new(self, account, priority))
+    }
 }
 
 impl Payer {
-    /// Equal for the requests of one caller that are in flight together.
-    pub fn caller_id(&self) -> usize {
-        Arc::as_ptr(&self.caller).addr()
+    fn new(budget: &'static Budget, caller: Arc<Account>, priority: Priority) -> Self {
+        Self {
+            budget,
+            priority,
+            caller,
+            cluster: OnceLock::new(),
+            requests: 0,
+            memory: 0,
+        }
+    }
+
+    pub fn caller_id(&self) -> CallerId {
+        self.caller.id()
+    }
+
+    /// What its caller holds at this priority, through all of its payers.
+    pub fn held(&self, resource: Resource) -> usize {
+        self.caller.held(self.priority, resource)
     }
 
     /// Charges the same caller, and no cluster.
@@ -146,21 +82,12 @@ impl Payer {
         if self.cluster.set(cluster.clone()).is_err() {
             return Ok(());
         }
-        let based = [Resource::Requests, Resource::Memory];
-        let held = based.map(|resource| {
-            self.counter(cluster, resource)
-                .fetch_add(self.base[resource as usize], Relaxed)
-        });
-        for (resource, by_cluster) in based.into_iter().zip(held) {
-            let own = self.base[resource as usize];
-            let free = self
-                .ceiling(resource)
-                .saturating_sub(self.budget.used(resource) - own);
-            if !self.is_within_shares(
-                free,
-                self.counter(&self.caller, resource).load(Relaxed) - own,
-                by_cluster,
-            ) {
+        for (resource, amount) in self.own_cost() {
+            let counter = cluster.counter(self.priority, resource);
+            counter.fetch_add(amount, Relaxed);
+        }
+        for (resource, amount) in self.own_cost() {
+            if !self.is_within_shares(resource, amount) {
                 return Err(resource);
             }
         }
@@ -169,15 +96,16 @@ impl Payer {
 
     pub fn charge(self: &Arc<Self>, resource: Resource, amount: usize) -> Result<Charge, Resource> {
         let mut charge = self.no_charge(resource);
-        charge.grow(amount).map(|()| charge)
+        charge.grow(amount)?;
+        Ok(charge)
     }
 
-    /// For what only makes a request cheaper. It leaves two thirds of the resource to what requests need.
+    /// For what only makes a request cheaper. It leaves two thirds to what requests need.
     pub fn charge_if_plenty(self: &Arc<Self>, resource: Resource, amount: usize) -> Option<Charge> {
-        let is_plenty = self.budget.used(resource) + amount <= self.budget.capacity(resource) / 3;
-        is_plenty
-            .then(|| self.charge(resource, amount).ok())
-            .flatten()
+        if self.budget.used(resource) + amount > self.budget.capacity(resource) / 3 {
+            return None;
+        }
+        self.charge(resource, amount).ok()
     }
 
     /// An empty charge, to be grown.
@@ -189,61 +117,89 @@ impl Payer {
         }
     }
 
-    /// The right to keep a new connection open between requests. The gateway's own get only half: they gain little.
+    /// The gateway's own work gets only half of the permits, since it gains little from them.
     pub fn idle_socket(&self) -> Option<IdleSocket> {
-        let is_own_work = self.base[Resource::Requests as usize] == 0;
-        let most = self.budget.plan.sockets / if is_own_work { 2 } else { 1 };
-        let permit = IdleSocket(self.budget);
-        (self.budget.idle_sockets.fetch_add(1, Relaxed) < most).then_some(permit)
+        let all = self.budget.plan.sockets;
+        let is_own_work = self.requests == 0;
+        self.budget
+            .idle_socket(if is_own_work { all / 2 } else { all })
     }
 
-    fn ceiling(&self, resource: Resource) -> usize {
-        let capacity = self.budget.capacity(resource);
-        capacity - capacity / 8 * (Priority::Control as usize - self.priority as usize)
+    fn own_cost(&self) -> [(Resource, usize); 2] {
+        [
+            (Resource::Requests, self.requests),
+            (Resource::Memory, self.memory),
+        ]
     }
 
-    fn counter<'a>(&self, account: &'a Account, resource: Resource) -> &'a AtomicUsize {
-        &account.0[usize::from(self.priority == Priority::Control)][resource as usize]
+    fn accounts(&self) -> impl Iterator<Item = &Account> {
+        let cluster = self.cluster.get().map(Arc::as_ref);
+        std::iter::once(&*self.caller)
+            .chain(self.caller.sender())
+            .chain(cluster)
     }
 
+    /// It counts first and checks afterwards, so that two threads cannot both take the last.
     fn take(&self, resource: Resource, amount: usize) -> Result<(), Resource> {
-        let free = self
-            .ceiling(resource)
-            .saturating_sub(self.budget.used[resource as usize].fetch_add(amount, Relaxed));
-        let add =
-            |account: &Arc<Account>| self.counter(account, resource).fetch_add(amount, Relaxed);
-        let (by_caller, by_cluster) = (add(&self.caller), self.cluster.get().map_or(0, add));
-        if amount == 0 || amount <= free && self.is_within_shares(free, by_caller, by_cluster) {
+        let used = self.budget.counter(resource).fetch_add(amount, Relaxed) + amount;
+        for account in self.accounts() {
+            let counter = account.counter(self.priority, resource);
+            counter.fetch_add(amount, Relaxed);
+        }
+        let fits = used <= self.ceiling(resource) && self.is_within_shares(resource, amount);
+        if fits || amount == 0 {
             return Ok(());
         }
         self.give_back(resource, amount);
         Err(resource)
     }
 
-    /// A caller who holds little is served even on a cluster that others have filled.
-    fn is_within_shares(&self, free: usize, by_caller: usize, by_cluster: usize) -> bool {
-        // What is free to control requests includes their reserve, and three times that would leave the others nothing.
-        let most = if self.priority == Priority::Control {
-            free
-        } else {
-            3 * free
-        };
-        by_caller <= most && (by_cluster <= free || by_caller <= free / 4)
+    fn give_back(&self, resource: Resource, amount: usize) {
+        self.budget.counter(resource).fetch_sub(amount, Relaxed);
+        for account in self.accounts() {
+            let counter = account.counter(self.priority, resource);
+            counter.fetch_sub(amount, Relaxed);
+        }
     }
 
-    fn give_back(&self, resource: Resource, amount: usize) {
-        self.budget.used[resource as usize].fetch_sub(amount, Relaxed);
-        for account in [&self.caller].into_iter().chain(self.cluster.get()) {
-            self.counter(account, resource).fetch_sub(amount, Relaxed);
-        }
+    fn ceiling(&self, resource: Resource) -> usize {
+        self.priority.ceiling(self.budget.capacity(resource))
+    }
+
+    /// Judges by what was held before `amount`, which has just been counted.
+    fn is_within_shares(&self, resource: Resource, amount: usize) -> bool {
+        let held_by =
+            |account: &Account| account.held(self.priority, resource).saturating_sub(amount);
+        // For a named caller, the sender must have room even if this much more were taken.
+        let (sender, margin) = match self.caller.sender() {
+            Some(sender) => (sender, held_by(&self.caller)),
+            None => (&*self.caller, 0),
+        };
+        let used = self.budget.used(resource).saturating_sub(amount) + margin;
+        let free = self.ceiling(resource).saturating_sub(used);
+        let by_sender = held_by(sender) + margin;
+        let by_cluster = self
+            .cluster
+            .get()
+            .map_or(0, |cluster| held_by(cluster) + margin);
+
+        let most = match self.priority {
+            // What is free to these includes the reserves, so thrice that would leave reads
+            // nothing.
+            Priority::Control => free,
+            Priority::Ordinary | Priority::Poll => 3 * free,
+        };
+        // A caller who holds little is served even on a cluster that others have filled.
+        let holds_little = by_sender <= free / 4;
+        by_sender <= most && (by_cluster <= free || holds_little)
     }
 }
 
 impl Drop for Payer {
     fn drop(&mut self) {
-        [Resource::Requests, Resource::Memory]
-            .into_iter()
-            .for_each(|resource| self.give_back(resource, self.base[resource as usize]));
+        for (resource, amount) in self.own_cost() {
+            self.give_back(resource, amount);
+        }
     }
 }
 
@@ -256,9 +212,9 @@ pub struct Charge {
 
 impl Charge {
     pub fn grow(&mut self, more: usize) -> Result<(), Resource> {
-        self.payer
-            .take(self.resource, more)
-            .map(|()| self.amount += more)
+        self.payer.take(self.resource, more)?;
+        self.amount += more;
+        Ok(())
     }
 
     pub fn shrink(&mut self, less: usize) {
@@ -268,7 +224,7 @@ impl Charge {
 
     /// These bytes, holding this charge until the last copy of them has been written or dropped.
     pub fn attach_to(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
-        crate::service::owned::bytes_holding(bytes, self)
+        bytes_holding(bytes, self)
     }
 }
 
@@ -278,57 +234,60 @@ impl Drop for Charge {
     }
 }
 
-pub struct IdleSocket(&'static Budget);
-
-impl Drop for IdleSocket {
-    fn drop(&mut self) {
-        self.0.idle_sockets.fetch_sub(1, Relaxed);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::Priority::*;
     use super::*;
+    use crate::service::budget::Plan;
 
     fn budget() -> &'static Budget {
         crate::service::layer::leak(Budget::new(Plan::new(1 << 30, 1 << 20, 1600)))
     }
 
     /// As many requests as the budget lets this caller make to this cluster.
+    /// The caller "hub/ana" is "ana" as the sender "hub" names her.
     fn flood(
         budget: &'static Budget,
         caller: &str,
         cluster: &Arc<Account>,
         priority: Priority,
     ) -> Vec<Arc<Payer>> {
-        let request = || {
-            budget
-                .request(budget.account_of(&caller.into()), priority, 1)
-                .ok()
+        let account = match caller.split_once('/') {
+            Some((sender, named)) => budget.account_of(&sender.into()).child(named),
+            None => budget.account_of(&caller.into()),
         };
+        let request = || budget.request(account.clone(), priority, 1).ok();
         std::iter::from_fn(|| request().filter(|payer| payer.bind(cluster).is_ok())).collect()
     }
 
     #[test]
     fn a_flooded_cluster_leaves_room_for_other_clusters_other_callers_and_control() {
-        let (budget, [hung, other]) = (budget(), Default::default());
+        let budget = budget();
+        let hung = Arc::default();
         let held = flood(budget, "abuser", &hung, Ordinary);
-        let also = |caller, cluster, priority| flood(budget, caller, cluster, priority).len();
         assert_eq!(held.len(), 601);
         assert_eq!(
-            [
-                also("abuser", &other, Ordinary),
-                also("guest", &hung, Ordinary),
-                also("abuser", &hung, Control)
-            ],
-            [300, 120, 500]
+            flood(budget, "abuser", &Arc::default(), Ordinary).len(),
+            300
         );
+        assert_eq!(flood(budget, "guest", &hung, Ordinary).len(), 120);
+        assert_eq!(flood(budget, "abuser", &hung, Control).len(), 500);
         drop(held);
-        assert_eq!(
-            [Resource::Requests, Resource::Memory].map(|resource| budget.used(resource)),
-            [0, 0]
-        );
+        assert_eq!(budget.used(Resource::Requests), 0);
+        assert_eq!(budget.used(Resource::Memory), 0);
+    }
+
+    #[test]
+    fn named_callers_divide_their_senders_share_and_never_enlarge_it() {
+        let budget = budget();
+        let cluster = Arc::default();
+        let without_names = flood(budget, "hub", &cluster, Ordinary).len();
+        let held: Vec<_> = (0..50)
+            .map(|n| flood(budget, &format!("hub/{n}"), &cluster, Ordinary))
+            .collect();
+        assert_eq!(held[0].len(), 301);
+        assert_eq!(held[1].len(), 150);
+        assert_eq!(budget.used(Resource::Requests), without_names);
     }
 
     #[test]

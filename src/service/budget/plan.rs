@@ -34,22 +34,39 @@ pub struct ClientLimits {
 impl Plan {
     /// Also raises the limit on open files as far as it may, since the usual soft one is 1024.
     pub fn for_this_process(memory_limit: Option<u64>, max_clients: usize) -> Self {
-        let files = || getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, files().1, files().1);
+        let open_files = || getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+        let (_, hard) = open_files();
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+        let (soft, _) = open_files();
+
         let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let memory_limit = memory_limit
-            .into_iter()
-            .chain(cgroup_limit(Path::new("/sys/fs/cgroup"), &cgroups))
-            .min();
+        let container_limit = cgroup_limit(Path::new("/sys/fs/cgroup"), &cgroups);
+        let memory_limit = memory_limit.into_iter().chain(container_limit).min();
         Self::new(
             memory_limit.map_or(512 * MIB, |limit| limit as usize),
-            files().0.min(1 << 30) as usize,
+            soft.min(1 << 30) as usize,
             max_clients,
         )
     }
 
+    /// The admin port lives on what `new` sets aside, so that no client can crowd out a probe.
+    pub fn for_the_admin_port() -> Self {
+        let clients = ClientLimits {
+            count: 24,
+            headroom: 8,
+            memory: 4 * MIB,
+        };
+        Self {
+            memory_limit: clients.memory,
+            descriptor_limit: clients.count + clients.headroom,
+            clients,
+            memory: 0,
+            sockets: 0,
+        }
+    }
+
     pub fn new(memory_limit: usize, descriptor_limit: usize, max_clients: usize) -> Self {
-        // A quarter is left to the allocator, which gives freed memory back only after some seconds.
+        // A quarter is left to the allocator, which gives freed memory back only after a while.
         let memory = (memory_limit - BASE_MEMORY.min(memory_limit / 2)) / 4 * 3;
         let descriptors = descriptor_limit - BASE_DESCRIPTORS.min(descriptor_limit / 2);
         let headroom = (descriptors / 32).min(max_clients / 8 + 4).clamp(1, 128);

@@ -6,12 +6,11 @@ use http::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::if_flinks;
+use super::errors::Reply;
 use crate::flink::has_dot_segment;
 use crate::kubernetes::ApiServer;
 use crate::service::body::{Body, Request, Response, buffered, is_html};
 use crate::service::failure::{ClientError, Failure, MaybeSent, NotSent};
-use crate::service::untyped::Next;
 use crate::upstream::buffer_response::SMALL_RESPONSE;
 use crate::upstream::call::Call;
 
@@ -19,13 +18,11 @@ const NO_LOGIN: NotSent = NotSent::Refused(
     "the kubeconfig's login has expired or is refused; log in again, as you would for kubectl",
 );
 
-pub(super) async fn send(
-    server: &'static ApiServer,
-    pod: &str,
+pub(super) async fn prepare(
     request: &mut Request,
-    next: &impl Next<Failure>,
-) -> Result<Response, Failure> {
-    let call = Call::of(request).clone();
+    call: &Call,
+    server: &'static ApiServer,
+) -> Result<(), Failure> {
     let path = call.path(request);
     let is_an_escape = |rest: &str| {
         rest.get(..2)
@@ -37,28 +34,40 @@ pub(super) async fn send(
     if would_be_cleaned(&path) {
         return Err(ClientError::DotSegment.into());
     }
-    // Go sends a GET again after a connection breaks, unless it has a body. Flink's client sends this one too.
+    // The API server sends a GET again after a connection breaks, unless it has a body. Flink's
+    // client sends this body too.
     let is_bare = matches!(*request.method(), Method::GET | Method::HEAD)
         && request.body().as_full().is_some_and(|body| body.is_empty());
     if is_bare && !call.operation.is_harmless() {
         *request.body_mut() = Body::full("{}");
     }
-    request
-        .headers_mut()
-        .extend(server.credentials().await.map_err(|_| NO_LOGIN)?);
-    match if_flinks(next.run(request).await?, &call).await? {
-        Ok(response) => restore(response, pod, &call).await,
-        Err((StatusCode::UNAUTHORIZED, body)) if message_in(&body).is_some() => {
-            // It may be the connection's certificate that has expired.
-            drop(call.lease().take());
-            server.renew();
-            Err(NO_LOGIN.into())
+    // Boxed, since it is large and most requests do not come this way.
+    let credentials = Box::pin(server.credentials()).await;
+    let credentials = credentials.map_err(|_| NO_LOGIN)?;
+    request.headers_mut().extend(credentials);
+    Ok(())
+}
+
+pub(super) async fn interpret(
+    response: Response,
+    call: &Call,
+    server: &'static ApiServer,
+    pod: &str,
+) -> Result<Response, Failure> {
+    match Reply::of(response, call).await? {
+        Reply::Flinks(response) => restore(response, pod, call).await,
+        Reply::HopError { status, body } => {
+            if status == StatusCode::UNAUTHORIZED && message_in(&body).is_some() {
+                server.renew();
+                return Err(NO_LOGIN.into());
+            }
+            Err(explain(status, &body))
         }
-        Err((status, body)) => Err(explain(status, &body)),
     }
 }
 
-/// The API server decodes a path and resolves its segments. That could make it another operation, or leave the pod's.
+/// The API server decodes a path and resolves its segments. That could make it another operation,
+/// or lead out of the pod's proxy.
 fn would_be_cleaned(path: &str) -> bool {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     let inner = decoded.trim_matches('/');
@@ -66,7 +75,7 @@ fn would_be_cleaned(path: &str) -> bool {
         || !inner.is_empty() && inner.split('/').any(|segment| matches!(segment, "" | "."))
 }
 
-/// That of a Kubernetes `Status`.
+/// The message, if the body is a Kubernetes `Status`.
 fn message_in(body: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
     struct Status {
@@ -80,13 +89,14 @@ fn message_in(body: &[u8]) -> Option<String> {
         .map(|status| status.message)
 }
 
-/// Its 503 stands both for a refused connection and for a request that the pod got and never answered.
+/// Its 503 stands both for a refused connection and for a request that the pod never answered.
 fn explain(status: StatusCode, body: &[u8]) -> Failure {
     let never_dialled =
         |message: &str| message.starts_with("error trying to reach service: dial tcp ");
     let cause = match (status.as_u16(), message_in(body)) {
         (403, Some(_)) => {
-            let fix = "Kubernetes does not let you make this request; ask for the verbs on pods/proxy in its namespace";
+            let fix = "Kubernetes does not let you make this request; ask for the verbs on \
+             pods/proxy in its namespace";
             return NotSent::Refused(fix).into();
         }
         (429, _) => {
@@ -97,7 +107,8 @@ fn explain(status: StatusCode, body: &[u8]) -> Failure {
         }
         (400 | 404, Some(_)) => "its pod is gone or not running; try again",
         (503, Some(message)) if never_dialled(&message) => {
-            "the Kubernetes API server cannot connect to its pod; check the JobManager, and any firewall between the two"
+            "the Kubernetes API server cannot connect to its pod; check the JobManager, and any \
+             firewall between the two"
         }
         _ => {
             return MaybeSent::Broken(
@@ -109,7 +120,7 @@ fn explain(status: StatusCode, body: &[u8]) -> Failure {
     NotSent::Unreachable(cause).into()
 }
 
-/// It puts its own path before absolute links, in redirects and in pages, and adds headers of its own.
+/// The API server puts its own path before absolute links in redirects and pages, and adds headers.
 async fn restore(mut response: Response, pod: &str, call: &Call) -> Result<Response, Failure> {
     let headers = response.headers_mut();
     headers.retain(|name, _| name != "audit-id" && !name.as_str().starts_with("x-kubernetes-"));

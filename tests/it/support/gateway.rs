@@ -104,7 +104,8 @@ impl Gateway {
              clusters: [{{name: x, cluster: {{server: 'http://{}'}}}}]",
             server.address
         );
-        let (folder, mut command) = (Folder::with(&[("kubeconfig", &kubeconfig)]), program());
+        let folder = Folder::with(&[("kubeconfig", &kubeconfig)]);
+        let mut command = program();
         folder.configure(yaml);
         command.env("KUBECONFIG", folder.path("kubeconfig"));
         let this = Self::run(command, folder);
@@ -117,10 +118,8 @@ impl Gateway {
             .args(["--log-format", "json", "--config"])
             .arg(folder.path("gateway.yaml"));
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (log, lines) = (
-            Arc::new(Mutex::new(Vec::new())),
-            BufReader::new(child.stderr.take().unwrap()).lines(),
-        );
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let sink = log.clone();
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
@@ -141,10 +140,8 @@ impl Gateway {
             assert!(this.child.try_wait().unwrap().is_none(), "{:?}", this.log());
             !this.logged("admin listening").is_empty()
         });
-        (this.address, this.admin) = (
-            this.addresses("listening")[0],
-            this.addresses("admin listening")[0],
-        );
+        this.address = this.addresses("listening")[0];
+        this.admin = this.addresses("admin listening")[0];
         this
     }
 
@@ -200,10 +197,8 @@ impl Gateway {
 
     /// The sum of the series that start so, after `flink_gateway_`.
     pub fn metric(&self, series: &str) -> f64 {
-        let (text, start) = (
-            self.get_admin("/metrics").text(),
-            format!("flink_gateway_{series}"),
-        );
+        let text = self.get_admin("/metrics").text();
+        let start = format!("flink_gateway_{series}");
         text.lines()
             .filter(|line| line.starts_with(&start))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())

@@ -120,7 +120,8 @@ impl Message {
             .unwrap_or_else(|_| panic!("not JSON: {}{}", self.head, self.text()))
     }
 
-    /// Checks the status, the reason and the one shape that Flink's clients take for an error; gives the text.
+    /// Checks the status, the reason and the one shape that Flink's clients take for an error;
+    /// gives the text.
     #[track_caller]
     pub fn refusal(&self, status: u16, reason: &str) -> String {
         assert_eq!(
