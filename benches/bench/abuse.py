@@ -135,13 +135,14 @@ def all_succeed(tasks: list[Task]) -> bool:
 @contextmanager
 def fleet(folder: Path, slow: SlowFlink, options: argparse.Namespace) -> Iterator[dict[str, dict[str, str]]]:
     """The `clusters` section."""
-    size = 2 + options.clusters
+    size = 3 + options.clusters
     with fleets.serve(folder, size, hung_port=slow.jobmanager.port) as upstream, origin.silent_port() as silent:
         upstream.add_file("large.json", b" " * 8_000_000)
         upstream.add_file("medium.json", b" " * 256 * 1024)
         urls = fleets.urls(upstream, size)
         urls["abused"] = urls.pop("c0")
         urls["other"] = urls.pop("c1")
+        urls["stuck"] = urls.pop("c2")
         urls["slow"] = slow.jobmanager.url
         urls["hung"] = f"http://127.0.0.1:{silent}"
         for number in range(options.large_lists):

@@ -43,7 +43,7 @@ class Target:
 
 
 def everyone(target: Target) -> list[Crowd]:
-    """The clusters `abused`, `hung` and `slow` must exist, and a token for each of ROLES."""
+    """The clusters `abused`, `hung`, `slow` and `stuck` must exist, and a token for each of ROLES."""
     return [*_never_read(target), *_never_finish(target), *_wait_for_flink(target), *_flood_sign_in(target)]
 
 
@@ -84,12 +84,15 @@ def _never_finish(target: Target) -> list[Crowd]:
 def _wait_for_flink(target: Target) -> list[Crowd]:
     port = target.gateway.port
     hung = target.cluster("hung")
-    savepoint = f"POST {target.cluster('abused')}/jobs/{origin.HUNG_JOB}/savepoints"
+    editor = target.login("editor")
+    savepoints = f"jobs/{origin.HUNG_JOB}/savepoints"
     resets = crowds.http2_resets(f"POST {target.cluster('slow')}/jars/x/run", target.login("runner"), 50)
     return [
         Crowd(16_400, port, http1(f"GET {hung}/jobs/overview", target.login(VIEWERS[1])), lifetime=40),
         Crowd(5_935, port, http1(f"POST {hung}/jars/x/run", target.login("deployer"), bytes(60_000)), lifetime=40),
-        Crowd(64, port, http1(savepoint, target.login("editor"), b"{}"), lifetime=40),
+        Crowd(64, port, http1(f"POST {target.cluster('abused')}/{savepoints}", editor, b"{}"), lifetime=40),
+        # There downloads come and go, which frees connections. Here nothing does.
+        Crowd(64, port, http1(f"POST {target.cluster('stuck')}/{savepoints}", editor, b"{}"), lifetime=40),
         Crowd(1, target.tls_port, crowds.PREFACE, resets, lifetime=5),
     ]
 

@@ -46,7 +46,7 @@ def tasks(target: Target, gateways: Mapping[str, Gateway]) -> list[Task]:
         admin = Client(gateway.admin.base, timeout=TIMEOUT_SECONDS)
         for path in ("/healthz", "/readyz"):
             chosen.append(Task(f"Probe the {name}'s {path}", partial(_call, admin, "GET", path, 200)))
-    for cluster in ("abused", "slow", "other"):
+    for cluster in ("abused", "stuck", "slow", "other"):
         job = f"{target.cluster(cluster)}/jobs/{JOB}"
         chosen.append(Task(f"Cancel on the {cluster} cluster", partial(_call, api, "PATCH", job, 202)))
     for cluster in ("abused", "other"):

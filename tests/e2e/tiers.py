@@ -26,6 +26,7 @@ class Need:
 
 
 FLINK = Need(["curl", "javac", "openssl"], distribution.fetch_releases)
+OLDEST_FLINK = Need(fetch=lambda: distribution.home("1.18.1"))
 PROMETHEUS = Need(["prometheus", "promtool"])
 ZOOKEEPER = Need([programs.ZOOKEEPER_JAR])
 PGREP = Need(["pgrep"])
@@ -71,6 +72,7 @@ TIERS: dict[str, dict[str, list[Need]]] = {
         "test_web_pages.py": [CHROMIUM],
     },
     "flink": {
+        "test_cli.py": [OLDEST_FLINK],
         "test_demo.py": [PGREP],
         "test_health.py": [PROMETHEUS],
         "test_monitoring.py": [PROMETHEUS],
