@@ -158,7 +158,7 @@ impl Cluster {
                 .destination
                 .origins
                 .iter()
-                .map(|origin| origin.authority().len())
+                .map(|endpoint| endpoint.authority().len())
                 .max()
                 .unwrap_or(0),
             spec,

@@ -63,7 +63,7 @@ fn resolve(
     replica: &Replica,
 ) -> Option<(Url, Url)> {
     let scheme = call.cluster.spec.settings.scheme;
-    let authority = replica.origin.authority();
+    let authority = replica.endpoint.authority();
     let target = call.target(request).concat();
     let from = Url::parse(&format!("{scheme}://{authority}{target}")).ok()?;
     let to = from.join(head.headers.get(LOCATION)?.to_str().ok()?).ok()?;

@@ -25,7 +25,7 @@ pub(super) async fn dial(
     for replica in replicas {
         let connected = timeout(limit, connect(&replica)).await.unwrap_or_else(|_| {
             let error = io::ErrorKind::TimedOut.into();
-            Err(explain_connect(&error, &replica.origin.via))
+            Err(explain_connect(&error, &replica.endpoint.via))
         });
         match connected {
             Ok(connection) => return Ok(connection),
@@ -40,8 +40,8 @@ pub(super) async fn dial(
 }
 
 async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str> {
-    let explain = |error: io::Error| explain_connect(&error, &replica.origin.via);
-    if let Via::ApiServer(server, _) = replica.origin.via {
+    let explain = |error: io::Error| explain_connect(&error, &replica.endpoint.via);
+    if let Via::ApiServer(server, _) = replica.endpoint.via {
         let stream = server
             .connect()
             .await
@@ -60,7 +60,7 @@ async fn connect(replica: &Arc<Replica>) -> Result<Box<Connection>, &'static str
         .map_err(explain)?;
     stream.set_nodelay(true).map_err(explain)?;
     let socket = MovableSocket(Some(stream));
-    let transport = match &replica.origin.tls {
+    let transport = match &replica.endpoint.tls {
         None => Either::Left(socket),
         Some((tls, name)) => {
             let closed = "it closed the connection during the TLS handshake; check its scheme, or \

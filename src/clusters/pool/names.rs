@@ -1,4 +1,4 @@
-//! Keeps a cluster's replicas in step with its configured origins and the addresses of their names.
+//! Keeps a cluster's replicas in step with its configured endpoints and the addresses of their names.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -11,19 +11,19 @@ use tokio::time::Instant;
 use url::Host;
 
 use super::leases::Pool;
-use super::replicas::Origin;
+use super::replicas::Endpoint;
 use super::resolver::{Name, Resolver};
 
 pub struct Names {
     resolver: Arc<Resolver>,
-    /// False if every origin is an address, which lets requests skip the lock.
+    /// False if every endpoint is an address, which lets requests skip the lock.
     any: AtomicBool,
     state: Mutex<NameState>,
 }
 
 #[derive(Default)]
 struct NameState {
-    origins: Vec<Origin>,
+    endpoints: Vec<Endpoint>,
     names: Vec<(String, Arc<Name>)>,
     /// Until then the replicas match the names, and no name needs a refresh.
     fresh_until: Option<Instant>,
@@ -38,14 +38,16 @@ impl Names {
         }
     }
 
-    pub fn set(&self, origins: &[Origin], pool: &Pool) {
-        let names = origins.iter().filter_map(|origin| match &origin.host {
-            Host::Domain(host) => Some((host.clone(), self.resolver.name(host))),
-            _ => None,
-        });
+    pub fn set(&self, endpoints: &[Endpoint], pool: &Pool) {
+        let names = endpoints
+            .iter()
+            .filter_map(|endpoint| match &endpoint.host {
+                Host::Domain(host) => Some((host.clone(), self.resolver.name(host))),
+                _ => None,
+            });
         let mut state = self.state.lock();
         *state = NameState {
-            origins: origins.into(),
+            endpoints: endpoints.into(),
             names: names.collect(),
             fresh_until: None,
         };
@@ -118,6 +120,6 @@ impl NameState {
                 .find(|(host, _)| *host == wanted)
                 .map(|(_, resolution)| resolution.addresses.clone())
         };
-        pool.replicas(|replicas| replicas.update(&self.origins, addresses_of));
+        pool.replicas(|replicas| replicas.update(&self.endpoints, addresses_of));
     }
 }

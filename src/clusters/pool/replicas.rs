@@ -19,13 +19,14 @@ use crate::net::tls::Connector;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Destination {
     /// In order of preference.
-    pub origins: Vec<Origin>,
+    pub origins: Vec<Endpoint>,
     /// Empty, or a path with no trailing slash.
     pub prefix: String,
 }
 
+/// A configured host and port. A host name may stand for several replicas.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Origin {
+pub struct Endpoint {
     pub host: Host,
     pub port: u16,
     pub tls: Option<(Connector, ServerName<'static>)>,
@@ -41,13 +42,13 @@ pub enum Via {
     PodNetwork,
     /// Perhaps a mesh's proxies, which go by this Host.
     Service(Arc<str>),
-    /// With the path of the pod's proxy. The origin's own address is never dialled.
+    /// With the path of the pod's proxy. The endpoint's own address is never dialled.
     ApiServer(&'static ApiServer, Arc<str>),
     /// Another gateway, with the `authorization` for it.
     Site(Option<HeaderValue>),
 }
 
-/// The first origin and the prefix, as in a URL.
+/// The first endpoint and the prefix, as in a URL.
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
@@ -55,7 +56,7 @@ impl fmt::Display for Destination {
             "{}{}",
             self.origins
                 .first()
-                .map(Origin::authority)
+                .map(Endpoint::authority)
                 .unwrap_or_default(),
             self.prefix
         )
@@ -66,10 +67,12 @@ impl Destination {
     /// Where it is, for an error message: `jm:8081`, or `through the site at eu.example.com`.
     pub fn describe(&self) -> String {
         const MOST_NAMED: usize = 3;
-        let describe = |origin: &Origin| match origin.via {
-            Via::Site(_) => format!("through the site at {}", origin.authority()),
-            Via::ApiServer(..) => format!("{}:{} through the API server", origin.host, origin.port),
-            _ => origin.authority(),
+        let describe = |endpoint: &Endpoint| match endpoint.via {
+            Via::Site(_) => format!("through the site at {}", endpoint.authority()),
+            Via::ApiServer(..) => {
+                format!("{}:{} through the API server", endpoint.host, endpoint.port)
+            }
+            _ => endpoint.authority(),
         };
         let named: Vec<_> = self.origins.iter().take(MOST_NAMED).map(describe).collect();
         match self.origins.len() {
@@ -79,15 +82,15 @@ impl Destination {
         }
     }
 
-    /// The origins of one cluster are all of one kind.
+    /// The endpoints of one cluster are all of one kind.
     pub fn via(&self) -> &Via {
         self.origins
             .first()
-            .map_or(&Via::Nothing, |origin| &origin.via)
+            .map_or(&Via::Nothing, |endpoint| &endpoint.via)
     }
 }
 
-impl Origin {
+impl Endpoint {
     pub fn authority(&self) -> String {
         match (self.port, &self.tls, &self.via) {
             (.., Via::Service(authority)) => authority.to_string(),
@@ -102,9 +105,9 @@ impl Origin {
     }
 }
 
-/// One address of one origin.
+/// One address of one endpoint.
 pub struct Replica {
-    pub origin: Origin,
+    pub endpoint: Endpoint,
     pub address: SocketAddr,
     pub host_header: HeaderValue,
     /// What the way to it needs before the cluster's own path.
@@ -114,15 +117,15 @@ pub struct Replica {
 
 impl Replica {
     /// `None` if its host cannot be sent in a header.
-    fn new(origin: &Origin, address: SocketAddr) -> Option<Arc<Self>> {
-        let base_path = match &origin.via {
+    fn new(endpoint: &Endpoint, address: SocketAddr) -> Option<Arc<Self>> {
+        let base_path = match &endpoint.via {
             Via::ApiServer(server, pod) => [server.url.path().trim_end_matches('/'), pod].concat(),
             _ => String::new(),
         };
         Some(Arc::new(Self {
-            origin: origin.clone(),
+            endpoint: endpoint.clone(),
             address,
-            host_header: origin.authority().try_into().ok()?,
+            host_header: endpoint.authority().try_into().ok()?,
             base_path,
             down: false.into(),
         }))
@@ -143,7 +146,7 @@ impl Replica {
             Host::Ipv6(address) => self.address.ip() == address,
             Host::Domain(_) => false,
         };
-        port == self.address.port() && (is_its_address || self.origin.host == *host)
+        port == self.address.port() && (is_its_address || self.endpoint.host == *host)
     }
 }
 
@@ -158,18 +161,18 @@ impl Replicas {
     /// `addresses_of` gives a name's addresses, or `None` to keep the ones it has.
     pub fn update(
         &mut self,
-        origins: &[Origin],
+        endpoints: &[Endpoint],
         addresses_of: impl Fn(&str) -> Option<Vec<IpAddr>>,
     ) {
         let old = std::mem::take(&mut self.all);
-        for origin in origins {
+        for endpoint in endpoints {
             let known = || {
                 old.iter()
-                    .filter(|replica| replica.origin.host == origin.host)
+                    .filter(|replica| replica.endpoint.host == endpoint.host)
                     .map(|replica| replica.address.ip())
                     .collect()
             };
-            let mut addresses = match &origin.host {
+            let mut addresses = match &endpoint.host {
                 Host::Ipv4(address) => vec![(*address).into()],
                 Host::Ipv6(address) => vec![(*address).into()],
                 Host::Domain(name) => addresses_of(name).unwrap_or_else(known),
@@ -177,12 +180,12 @@ impl Replicas {
             addresses.sort();
             addresses.dedup();
             for ip in addresses {
-                let address = SocketAddr::new(ip, origin.port);
+                let address = SocketAddr::new(ip, endpoint.port);
                 // An unchanged replica keeps its identity, and so its connections and its health.
                 let same = old
                     .iter()
-                    .find(|replica| replica.address == address && replica.origin == *origin);
-                let replica = same.cloned().or_else(|| Replica::new(origin, address));
+                    .find(|replica| replica.address == address && replica.endpoint == *endpoint);
+                let replica = same.cloned().or_else(|| Replica::new(endpoint, address));
                 self.all.extend(replica);
             }
         }

@@ -28,7 +28,7 @@ pub(super) async fn prepare(
     call: &Call,
     replica: &Replica,
 ) -> Result<(), Failure> {
-    match &replica.origin.via {
+    match &replica.endpoint.via {
         Via::Nothing | Via::PodNetwork | Via::Service(_) => {}
         Via::Site(authorization) => site::prepare(request, call, authorization.as_ref()),
         Via::ApiServer(server, _) => api_server::prepare(request, call, server).await?,
@@ -38,7 +38,7 @@ pub(super) async fn prepare(
 
 /// Corrects a response's head, before anything acts on it.
 pub(super) fn screen(head: &mut ResponseHead, replica: &Replica) {
-    match replica.origin.via {
+    match replica.endpoint.via {
         Via::Site(_) => return,
         // It may be the connection's certificate that has expired.
         Via::ApiServer(..) if head.status == StatusCode::UNAUTHORIZED => head.is_keep_alive = false,
@@ -67,10 +67,10 @@ pub(super) async fn interpret(
     call: &Call,
     replica: &Replica,
 ) -> Result<Response, Failure> {
-    match replica.origin.via {
+    match replica.endpoint.via {
         Via::Nothing | Via::PodNetwork => Ok(response),
         // Boxed, so that a request with no hop does not carry it.
-        _ => Box::pin(interpret_hop(response, call, &replica.origin.via)).await,
+        _ => Box::pin(interpret_hop(response, call, &replica.endpoint.via)).await,
     }
 }
 
