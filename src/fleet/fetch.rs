@@ -52,16 +52,6 @@ pub(super) async fn parse<T: DeserializeOwned + Send + 'static>(body: Bytes) -> 
     receiver.await.ok()?
 }
 
-/// A cluster that has no address at present keeps its error as it is.
-pub(super) fn with_address(error: &str, cluster: &Cluster) -> String {
-    let address = cluster.spec.destination.to_string();
-    if address.is_empty() {
-        error.into()
-    } else {
-        format!("{error} (at {address})")
-    }
-}
-
 pub(super) fn explain_status(status: StatusCode) -> String {
     match status {
         StatusCode::MOVED_PERMANENTLY => {

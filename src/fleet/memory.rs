@@ -5,13 +5,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
-use crate::service::budget::{Budget, Charge, Priority, Resource};
+use crate::service::budget::{Account, Budget, Charge, Payer, Priority, Resource};
 
 pub(super) const NO_MEMORY: &str =
     "the gateway has no memory to spare for its job list; raise memory_limit";
@@ -74,18 +72,18 @@ impl Formatter for Contents<'_> {
     }
 }
 
-/// The sum of all `ListCharge`s.
+/// The account in the budget that pays for all lists.
 #[derive(Default)]
-pub(super) struct ListMemory(Arc<AtomicUsize>);
+pub(super) struct ListAccount(Arc<Account>);
 
-impl ListMemory {
+impl ListAccount {
     pub fn empty_charge(&self, budget: &'static Budget) -> ListCharge {
-        let payer = budget.own_work(Arc::default(), Priority::Poll);
+        let payer = budget.own_work(self.0.clone(), Priority::Poll);
         ListCharge {
             charge: payer.no_charge(Resource::Memory),
             size: 0,
-            total: self.0.clone(),
-            total_allowed: budget.capacity(Resource::Memory) / 2,
+            payer,
+            most_for_all: budget.capacity(Resource::Memory) / 2,
         }
     }
 }
@@ -94,8 +92,8 @@ impl ListMemory {
 pub(super) struct ListCharge {
     charge: Charge,
     size: usize,
-    total: Arc<AtomicUsize>,
-    total_allowed: usize,
+    payer: Arc<Payer>,
+    most_for_all: usize,
 }
 
 impl ListCharge {
@@ -105,24 +103,16 @@ impl ListCharge {
 
     pub fn resize(&mut self, size: usize) -> Result<(), Resource> {
         if size > self.size {
-            let of_others = self.total.load(Relaxed) - self.size;
-            if of_others + 2 * size > self.total_allowed {
+            let of_others = self.payer.held(Resource::Memory) - self.size;
+            if of_others + 2 * size > self.most_for_all {
                 return Err(Resource::Memory);
             }
             self.charge.grow(size - self.size)?;
-            self.total.fetch_add(size - self.size, Relaxed);
         } else {
             self.charge.shrink(self.size - size);
-            self.total.fetch_sub(self.size - size, Relaxed);
         }
         self.size = size;
         Ok(())
-    }
-}
-
-impl Drop for ListCharge {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.size, Relaxed);
     }
 }
 
@@ -147,9 +137,9 @@ mod tests {
     fn a_large_list_is_refused_while_a_small_one_still_fits() {
         let budget = leak(Budget::new(Plan::new(1 << 30, 1024, 100)));
         let sixteenth = budget.capacity(Resource::Memory) / 16;
-        let memory = ListMemory::default();
-        let mut first = memory.empty_charge(budget);
-        let mut second = memory.empty_charge(budget);
+        let account = ListAccount::default();
+        let mut first = account.empty_charge(budget);
+        let mut second = account.empty_charge(budget);
         assert!(first.resize(4 * sixteenth).is_ok());
         assert!(second.resize(3 * sixteenth).is_err());
         assert!(second.resize(sixteenth).is_ok());

@@ -30,7 +30,7 @@ pub(super) fn start(store: &Arc<Store>, member: &Arc<Member>, fetcher: Fetcher, 
         member: member.clone(),
         fetcher,
         tracker: Arc::default(),
-        charge: store.memory.empty_charge(fetcher.budget).into(),
+        charge: store.account.empty_charge(fetcher.budget).into(),
     });
     let crashed = poller.clone();
     let run = move || {
@@ -101,7 +101,7 @@ impl Poller {
             Ok(()) if was_down => info!(cluster = %name, "a cluster is up again"),
             Ok(()) => {}
             Err(cause) => {
-                let error = fetch::with_address(&cause, &cluster);
+                let error = format!("{cause} ({})", cluster.spec.destination.describe());
                 if was_down {
                     debug!(cluster = %name, error, "a poll failed");
                 } else {

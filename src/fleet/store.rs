@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::choice::Occurrence;
 use super::index::Index;
 use super::member::Member;
-use super::memory::ListMemory;
+use super::memory::ListAccount;
 use super::status::Status;
 use crate::flink::operator::ManagedClusters;
 use crate::flink::{ClusterName, Operation, Subject};
@@ -36,7 +36,7 @@ pub(super) struct Store {
     /// `None` while polls are off.
     pub interval: RwLock<Option<Duration>>,
     pub checks_health: AtomicBool,
-    pub memory: ListMemory,
+    pub account: ListAccount,
     index: RwLock<Index>,
     /// Changed through the gateway, and not polled since.
     changed: RwLock<BTreeSet<ClusterName>>,

@@ -358,3 +358,21 @@ fn without_the_operators_resources_or_the_right_to_read_them_nothing_is_amiss() 
         );
     }
 }
+
+#[test]
+fn a_job_whose_exceptions_give_500_moves_no_request_to_the_standby() {
+    let job = json!({"jid": JOB, "state": "RUNNING", "last-modification": 1});
+    let leader = Flink::start(move |request, peer| match request.target() {
+        "/jobs/overview" => peer.json(200, &json!({"jobs": [job]}).to_string()),
+        target if target.contains("/exceptions") => peer.json(500, r#"{"errors": ["broken"]}"#),
+        _ => peer.json(200, r#"{"flink-version": "2.3.0"}"#),
+    });
+    let standby = Flink::echo();
+    let gateway = Gateway::start(&format!(
+        "log: {{level: debug}}\nfleet: {{poll_interval: 300d}}\nclusters: {{a: {{url: ['{}', '{}']}}}}",
+        leader.address, standby.address
+    ));
+    gateway.wait_for_log("the response has the status 500");
+    assert_eq!(gateway.get("/clusters/a/config").status(), 200);
+    assert_eq!(standby.heads(), 0);
+}

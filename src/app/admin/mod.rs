@@ -119,15 +119,14 @@ impl Admin {
             "Lines that a slow log reader missed.",
         ))?;
         let budget = self.gateway.budget;
-        let set = |name: &str, taken: usize, size: usize| {
-            used.with_label_values(&[name]).set(taken as i64);
-            capacity.with_label_values(&[name]).set(size as i64);
-        };
         for part in Resource::VARIANTS {
-            set(part.into(), budget.used(*part), budget.capacity(*part));
+            let name: &str = part.into();
+            used.with_label_values(&[name])
+                .set(budget.used(*part) as i64);
+            capacity
+                .with_label_values(&[name])
+                .set(budget.capacity(*part) as i64);
         }
-        let client_memory = self.clients.memory.used();
-        set("client_memory", client_memory, budget.plan.clients.memory);
         evicted.inc_by(self.clients.evictions.load(Relaxed));
         dropped.inc_by(dropped_log_lines());
         Ok([

@@ -18,7 +18,6 @@ use super::listing::{self, ListError};
 use super::search_queue::{SearchOutcome, SearchQueue};
 use super::wire::ExportQuery;
 use crate::clusters::registry::Cluster;
-use crate::fleet::fetch::with_address;
 use crate::fleet::freshness::LONG_WAIT;
 use crate::fleet::member::Member;
 use crate::fleet::memory::{ListCharge, NO_MEMORY};
@@ -72,7 +71,7 @@ impl Site {
             poll_now: Notify::new(),
             gateway: gateway.clone().into(),
             fetcher,
-            charge: store.memory.empty_charge(fetcher.budget).into(),
+            charge: store.account.empty_charge(fetcher.budget).into(),
             read_searches: SearchQueue::default(),
             urgent_searches: SearchQueue::default(),
             is_incomplete: AtomicBool::new(true),
@@ -113,7 +112,7 @@ impl Site {
 
     /// Gives the error as it is shown.
     pub(super) fn set_down(&self, cause: &ListError) -> String {
-        let error = with_address(&cause.to_string(), &self.gateway.load());
+        let error = format!("{cause} ({})", self.url());
         self.state.set_error(Some(&error));
         error
     }

@@ -59,7 +59,7 @@ impl From<Failure> for ListError {
                 NotSent::QueueFull | NotSent::QueueTimeout | NotSent::Exhausted(_),
             )
             | Failure::MaybeSent(MaybeSent::Exhausted(_)) => Self::HubIsBusy(failure),
-            Failure::MaybeSent(MaybeSent::TimedOut) => Self::TooSlow,
+            Failure::MaybeSent(MaybeSent::TimedOut | MaybeSent::SiteTimedOut) => Self::TooSlow,
             _ => Self::Failed(failure),
         }
     }
