@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, mem, thread};
 
 use super::jobmanager::{mark_of, unreliable};
-use crate::support::{Flink, Folder, Gate, Gateway, program, wait_until};
+use crate::support::{Flink, Folder, Gate, Gateway, program, request, wait_until};
 
 const MAX_CONNECTIONS: usize = 4;
 
@@ -175,15 +175,23 @@ impl Rig {
             queue_timeout: "1min",
             poll_interval: "off",
         };
+        // No one caller may fill the cap, so each cancel has a caller of its own.
+        let callers = 0..=MAX_CONNECTIONS;
         let yaml = patient.yaml(self.route, &self.jobmanagers);
-        self.gateway
-            .reload("success", |folder| folder.configure(&yaml));
+        self.gateway.reload("success", |folder| {
+            let auth = auth_for(callers.clone(), folder);
+            folder.configure(&format!("{yaml}\n{auth}"));
+        });
         self.wait_until_every_connection_is_back();
 
-        let cluster = self.cluster_name(0);
-        let cancel = |number| format!("PATCH /clusters/{cluster}/jobs/held-{number}");
-        let _held: Vec<_> = (0..=MAX_CONNECTIONS)
-            .map(|number| self.gateway.begin(&cancel(number)))
+        let line = format!("PATCH /clusters/{}/jobs/held", self.cluster_name(0));
+        let _held: Vec<_> = callers
+            .map(|caller| {
+                let login = format!("authorization: Bearer {}", token_of(caller));
+                let mut client = self.gateway.connect();
+                client.write(request(&line, &[&login], "{}")).unwrap();
+                client
+            })
             .collect();
         self.gateway.wait_for_metric("upstream_queued", 1);
         let jobmanager = &self.jobmanagers[0];
@@ -222,6 +230,24 @@ fn start_gateway(route: Route, jobmanagers: &[Flink]) -> Gateway {
     let gateway = Gateway::run(command, folder);
     gateway.wait_for_metric("clusters", 3);
     gateway
+}
+
+fn token_of(caller: usize) -> String {
+    format!("the-token-of-the-caller-number-{caller}")
+}
+
+/// Writes the callers' tokens, and gives the section that makes them admins.
+fn auth_for(callers: impl Iterator<Item = usize>, folder: &Folder) -> String {
+    let mut tokens = Vec::new();
+    for caller in callers {
+        folder.write(&format!("{caller}.token"), token_of(caller));
+        tokens.push(format!(
+            "{{name: caller{caller}, token_file: {caller}.token}}"
+        ));
+    }
+    let tokens = tokens.join(", ");
+    let grant = "{subject: 'token:*', role: admin, clusters: ['*']}";
+    format!("auth: {{tokens: [{tokens}], grants: [{grant}]}}")
 }
 
 fn hub_yaml(site: &Gateway) -> String {
