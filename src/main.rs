@@ -6,7 +6,8 @@ use tikv_jemalloc_ctl::{background_thread, max_background_threads};
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> ExitCode {
-    // One thread gives freed memory back to the system even while the gateway is idle. Not every platform has it.
+    // One thread gives freed memory back to the system even while the gateway is idle. Not every
+    // platform has it.
     let _ = max_background_threads::write(1).and_then(|()| background_thread::write(true));
     flink_rest_gateway::app::cli::main()
 }

@@ -1,13 +1,14 @@
 //! `check`: validates a configuration and shows what each cluster ends up with.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Loaded;
+use super::loaded::Loaded;
 use crate::auth::Auth;
-use crate::config::{Access, ClusterUrl, Files, Kubernetes, Scheme, Source};
+use crate::clusters::registry::Spec;
+use crate::config::{Access, ClusterEntry, ClusterUrl, Files, Kubernetes, Scheme, Source};
 use crate::kubernetes::discovery::Discovery;
 use crate::telemetry::{self, Metrics};
 
@@ -54,40 +55,7 @@ pub async fn check(source: &Source, no_files: bool) -> Result<String> {
         &[],
     );
     for spec in &specs {
-        let entry = loaded.config.clusters.get(&spec.name);
-        writeln!(
-            report,
-            "{} ({})",
-            spec.name,
-            if entry.is_some() {
-                "configured"
-            } else {
-                "discovered"
-            }
-        )?;
-        let addresses: Vec<_> = match entry {
-            Some(entry) => entry.url.iter().map(|url| (&url.host, url.port)).collect(),
-            None => spec
-                .destination
-                .origins
-                .iter()
-                .map(|origin| (&origin.host, origin.port))
-                .collect(),
-        };
-        for (host, port) in addresses {
-            writeln!(
-                report,
-                "  {:<20}{}://{host}:{port}{}",
-                "url", spec.settings.scheme, spec.destination.prefix
-            )?;
-        }
-        for host in &spec.hosts {
-            writeln!(report, "  {:<20}{}", "host", host.as_str())?;
-        }
-        for (key, value, layer) in spec.settings.explain() {
-            writeln!(report, "  {key:<20}{value:<12} ({layer})")?;
-        }
-        writeln!(report)?;
+        write_cluster(&mut report, spec, loaded.config.clusters.get(&spec.name))?;
     }
     for (name, site) in &loaded.config.sites {
         let ClusterUrl {
@@ -109,6 +77,38 @@ pub async fn check(source: &Source, no_files: bool) -> Result<String> {
         specs.len()
     )?;
     Ok(report)
+}
+
+/// `entry` is absent for a discovered cluster.
+fn write_cluster(report: &mut String, spec: &Spec, entry: Option<&ClusterEntry>) -> fmt::Result {
+    let source = if entry.is_some() {
+        "configured"
+    } else {
+        "discovered"
+    };
+    writeln!(report, "{} ({source})", spec.name)?;
+    // An https:// URL gives no address to dial while its certificates are unread.
+    let addresses: Vec<_> = match entry {
+        Some(entry) => entry.url.iter().map(|url| (&url.host, url.port)).collect(),
+        None => spec
+            .destination
+            .origins
+            .iter()
+            .map(|endpoint| (&endpoint.host, endpoint.port))
+            .collect(),
+    };
+    let scheme = spec.settings.scheme;
+    let prefix = &spec.destination.prefix;
+    for (host, port) in addresses {
+        writeln!(report, "  {:<20}{scheme}://{host}:{port}{prefix}", "url")?;
+    }
+    for host in &spec.hosts {
+        writeln!(report, "  {:<20}{}", "host", host.as_str())?;
+    }
+    for (key, value, layer) in spec.settings.explain() {
+        writeln!(report, "  {key:<20}{value:<12} ({layer})")?;
+    }
+    writeln!(report)
 }
 
 async fn discover(section: &Kubernetes) -> Result<Discovery> {

@@ -15,6 +15,11 @@ use crate::config::{
 use crate::flink::ClusterName;
 use crate::{app, telemetry};
 
+/// Each kind of blocking work, such as parsing a large job list, compressing a file or running a
+/// kubeconfig's plugin, takes one thread at a time. With more threads than kinds, none waits for
+/// another. They start on demand and end when idle.
+const BLOCKING_THREADS: usize = 8;
+
 const EXAMPLES: &str = "\
 Examples:
   flink-rest-gateway --cluster orders=http://jm-1:8081 --cluster fraud=jm-2:8081
@@ -75,7 +80,12 @@ struct Flags {
     )]
     cluster: Vec<String>,
     /// Discover clusters in Kubernetes
-    #[arg(long, global = true, env = "FLINK_GATEWAY_KUBERNETES", value_parser = BoolishValueParser::new())]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_KUBERNETES",
+        value_parser = BoolishValueParser::new()
+    )]
     kubernetes: bool,
     /// How to reach the discovered clusters [default: pod]
     #[arg(
@@ -141,7 +151,12 @@ struct Flags {
     )]
     log_level: Option<LogLevel>,
     /// Log each request, with a request id
-    #[arg(long, global = true, env = "FLINK_GATEWAY_ACCESS_LOG", value_parser = BoolishValueParser::new())]
+    #[arg(
+        long,
+        global = true,
+        env = "FLINK_GATEWAY_ACCESS_LOG",
+        value_parser = BoolishValueParser::new()
+    )]
     access_log: bool,
 }
 
@@ -195,10 +210,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, flags }: Cli) -> Result<()> {
-    // The control thread. Its one helper looks up the API server's name.
+    // This becomes the control thread.
     let control = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(1)
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_name("helper")
         .build()?;
     let mut output = Vec::new();
     match command {

@@ -1,6 +1,7 @@
 //! A configuration with all its files read.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use http::HeaderValue;
@@ -9,10 +10,11 @@ use rustls::ServerConfig;
 use crate::auth::Auth;
 use crate::clusters::registry::Registry;
 use crate::clusters::router::Router;
-use crate::config::{Config, Effective, Files, Own, Problems, TlsFiles};
+use crate::config::{ClusterLayer, Config, Effective, Files, Problems, TlsFiles, secrets_in};
 use crate::flink::ClusterName;
 use crate::front::Snapshot;
 use crate::net::tls::{self, Connector};
+use crate::telemetry::Spans;
 
 pub(super) struct Loaded {
     pub config: Config,
@@ -22,7 +24,7 @@ pub(super) struct Loaded {
     pub connectors: HashMap<TlsFiles, Option<Connector>>,
     /// Each as an `authorization` header.
     pub site_tokens: HashMap<ClusterName, HeaderValue>,
-    /// For the receiver of spans.
+    /// For the receiver of spans. `None` if tracing is off.
     pub collector: Option<Connector>,
 }
 
@@ -41,66 +43,11 @@ impl Loaded {
 
     /// Fit for use only if there are no problems afterwards.
     pub fn new(config: Config, files: &mut Files, problems: &mut Problems) -> Self {
-        let tls = config
-            .tls
-            .as_ref()
-            .filter(|_| !problems.has_under(&["tls"]))
-            .map(|section| tls::server_config(section, files));
-        let tls = tls.and_then(|loaded| {
-            loaded
-                .map_err(|error| problems.add(&["tls"], format_args!("{error:#}")))
-                .ok()
-        });
-
-        let mut connectors = HashMap::new();
-        let mut load = |key: &[&str], settings: Effective| {
-            connectors.entry(settings.tls).or_insert_with_key(|wanted| {
-                Connector::load(wanted, files)
-                    .map_err(|error| problems.add(key, format_args!("{error:#}")))
-                    .ok()
-            });
-        };
-        load(&["defaults", "tls"], Effective::inherited(&config, None));
-        for namespace in config.namespaces.keys() {
-            load(
-                &["namespaces", namespace, "tls"],
-                Effective::inherited(&config, Some(namespace)),
-            );
-        }
-        for (name, entry) in &config.clusters {
-            load(
-                &["clusters", name.as_str(), "tls"],
-                Effective::derive(&config, name, Own::Entry(entry)),
-            );
-        }
-        for (name, site) in &config.sites {
-            load(
-                &["sites", name.as_str(), "tls"],
-                Effective::at_site(&config, site, None),
-            );
-        }
-        let mut site_tokens = HashMap::new();
-        for (name, site) in &config.sites {
-            match site
-                .token_file
-                .as_ref()
-                .map(|path| files.secret(path).and_then(|text| bearer(&text)))
-            {
-                Some(Ok(header)) => _ = site_tokens.insert(name.clone(), header),
-                Some(Err(cause)) => problems.add(&["sites", name.as_str(), "token_file"], cause),
-                None => {}
-            }
-        }
-        let collector = config.tracing.as_ref().and_then(|section| {
-            Connector::trusting(section.ca_file.as_deref(), files)
-                .map_err(|error| problems.add(&["tracing", "ca_file"], format_args!("{error:#}")))
-                .ok()
-        });
         Self {
-            tls,
-            connectors,
-            site_tokens,
-            collector,
+            tls: server_tls(&config, files, problems),
+            connectors: connectors(&config, files, problems),
+            site_tokens: site_tokens(&config, files, problems),
+            collector: collector(&config, files, problems),
             ..Self::without_files(config)
         }
     }
@@ -115,15 +62,91 @@ impl Loaded {
     }
 }
 
-/// A site's own token file may hold several while they are rotated. The first counts.
+fn server_tls(
+    config: &Config,
+    files: &mut Files,
+    problems: &mut Problems,
+) -> Option<Arc<ServerConfig>> {
+    let section = config
+        .tls
+        .as_ref()
+        .filter(|_| !problems.has_under(&["tls"]))?;
+    or_report(tls::server_config(section, files), &["tls"], problems)
+}
+
+fn connectors(
+    config: &Config,
+    files: &mut Files,
+    problems: &mut Problems,
+) -> HashMap<TlsFiles, Option<Connector>> {
+    let mut connectors = HashMap::new();
+    let mut load = |key: &[&str], settings: Effective| {
+        connectors
+            .entry(settings.tls)
+            .or_insert_with_key(|wanted| or_report(Connector::load(wanted, files), key, problems));
+    };
+    load(&["defaults", "tls"], Effective::inherited(config, None));
+    for namespace in config.namespaces.keys() {
+        let settings = Effective::inherited(config, Some(namespace));
+        load(&["namespaces", namespace, "tls"], settings);
+    }
+    for (name, entry) in &config.clusters {
+        let settings = Effective::derive(config, name, ClusterLayer::Entry(entry));
+        load(&["clusters", name.as_str(), "tls"], settings);
+    }
+    for (name, site) in &config.sites {
+        let settings = Effective::at_site(config, site, None);
+        load(&["sites", name.as_str(), "tls"], settings);
+    }
+    connectors
+}
+
+fn site_tokens(
+    config: &Config,
+    files: &mut Files,
+    problems: &mut Problems,
+) -> HashMap<ClusterName, HeaderValue> {
+    let mut tokens = HashMap::new();
+    for (name, site) in &config.sites {
+        let Some(path) = &site.token_file else {
+            continue;
+        };
+        let header = files.secret(path).and_then(|text| bearer(&text));
+        if let Some(header) = or_report(header, &["sites", name.as_str(), "token_file"], problems) {
+            tokens.insert(name.clone(), header);
+        }
+    }
+    tokens
+}
+
+/// The file may be a copy of the site's own, with comments, and several tokens during a rotation.
+/// The first counts.
 fn bearer(text: &str) -> Result<HeaderValue, String> {
-    let token = text
-        .lines()
-        .map(str::trim)
-        .find(|line| !line.is_empty())
-        .ok_or("is empty")?;
+    let (_, token) = secrets_in(text)
+        .next()
+        .ok_or("is empty, or has only comments")?;
     let mut header = HeaderValue::try_from(format!("Bearer {token}"))
         .map_err(|_| "holds something other than a token")?;
     header.set_sensitive(true);
     Ok(header)
+}
+
+fn collector(config: &Config, files: &mut Files, problems: &mut Problems) -> Option<Connector> {
+    let section = config.tracing.as_ref()?;
+    if Spans::are_disabled() {
+        problems.add_warning(&["tracing"], "is off, because OTEL_SDK_DISABLED is true");
+        return None;
+    }
+    let connector = Connector::trusting(section.ca_file.as_deref(), files);
+    or_report(connector, &["tracing", "ca_file"], problems)
+}
+
+fn or_report<T>(
+    outcome: Result<T, impl Display>,
+    key: &[&str],
+    problems: &mut Problems,
+) -> Option<T> {
+    outcome
+        .map_err(|error| problems.add(key, format_args!("{error:#}")))
+        .ok()
 }

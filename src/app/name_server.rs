@@ -1,4 +1,5 @@
-//! The name server that leads the operator's `{id}-rest.{namespace}` to its sidecar. It forwards nothing.
+//! The name server that leads the operator's `{id}-rest.{namespace}` to its sidecar. It forwards
+//! nothing.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use hickory_proto::rr::{RData, Record, RecordType};
 use http::StatusCode;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout};
+use tracing::debug;
 
 use crate::clusters::registry::{Cluster, Probe};
 use crate::clusters::router::operator_name;
@@ -18,9 +20,15 @@ use crate::front::Gateway;
 use crate::upstream::Fetcher;
 
 const TTL_SECONDS: u32 = 5;
-/// How long a probe's result holds. Responses to the operator's requests extend a good one, up to a minute.
+/// How long a successful probe holds.
 const GOOD_FOR: Duration = Duration::from_secs(5);
+/// And how long while the operator's own requests show that the cluster responds.
+const GOOD_WHILE_USED: Duration = Duration::from_secs(60);
 const BAD_FOR: Duration = Duration::from_secs(1);
+/// How long a query waits for a probe. The pod's resolver gives up after 2 s.
+const PROBE_WAIT: Duration = Duration::from_millis(1500);
+/// After a failure, since each of the operator's requests to an unreachable cluster waits so long.
+const REPEATED_PROBE_WAIT: Duration = Duration::from_millis(100);
 
 pub struct NameServer {
     pub suffix: HostName,
@@ -33,7 +41,8 @@ pub struct NameServer {
 impl NameServer {
     pub async fn serve(self, socket: UdpSocket) {
         const QUERIES_AT_ONCE: usize = 256;
-        let (this, socket) = (&self, &socket);
+        let this = &self;
+        let socket = &socket;
         let packets = stream::repeat(()).filter_map(|()| async move {
             let mut packet = Vec::with_capacity(1500);
             let (_, asker) = socket.recv_buf_from(&mut packet).await.ok()?;
@@ -86,7 +95,8 @@ impl NameServer {
         ResponseCode::NoError
     }
 
-    /// Only for a cluster that the gateway can reach: any other the operator may still reach through its Service.
+    /// Only for a cluster that the gateway can reach: any other the operator may still reach
+    /// through its Service.
     async fn address_for(&self, host: &str) -> Option<IpAddr> {
         let cluster = self
             .gateway
@@ -96,42 +106,55 @@ impl NameServer {
             .get(&operator_name(host)?)?
             .clone();
         let wanted = (cluster.spec.operator_port?, cluster.spec.settings.scheme);
-        let (address, _) = self
+        let listener = self
             .listeners
             .iter()
-            .find(|(address, scheme)| (address.port(), *scheme) == wanted)?;
+            .find(|(address, scheme)| (address.port(), *scheme) == wanted);
+        let Some((address, _)) = listener else {
+            debug!(
+                host,
+                ?wanted,
+                "no listener has this cluster's port and scheme"
+            );
+            return None;
+        };
         let ip = if address.ip().is_unspecified() {
             Ipv4Addr::LOCALHOST.into()
         } else {
             address.ip()
         };
-        self.can_reach(&cluster).await.then_some(ip)
+        let is_reachable = self.can_reach(&cluster).await;
+        debug!(
+            host,
+            is_reachable, "the operator asked for a cluster's address"
+        );
+        is_reachable.then_some(ip)
     }
 
-    /// A Service shows neither TLS nor a mesh, so only a request tells. `/config` costs a JobManager the least.
+    /// A Service shows neither TLS nor a mesh, so only a request tells. `/config` costs a
+    /// JobManager the least.
     async fn can_reach(&self, cluster: &Arc<Cluster>) -> bool {
-        let (pool, last) = (&cluster.backend.pool, cluster.probe.borrow().last);
+        let pool = &cluster.backend.pool;
         let is_up =
             pool.replicas(|replicas| replicas.current().is_some_and(|replica| !replica.is_down()));
-        let patience = match last.map(|(probed, is_good)| (probed.elapsed(), is_good)) {
-            Some((age, true))
-                if is_up
-                    && (age < GOOD_FOR
-                        || age < 12 * GOOD_FOR && pool.was_used_within(GOOD_FOR)) =>
-            {
-                return true;
-            }
-            Some((age, false)) if age < BAD_FOR => return false,
-            // The operator's every request to an unreachable cluster waits this long.
-            Some((_, false)) => Duration::from_millis(100),
-            // The pod's resolver waits 2 s.
-            _ => Duration::from_millis(1500),
+        let good_for = if pool.was_used_within(GOOD_FOR) {
+            GOOD_WHILE_USED
+        } else {
+            GOOD_FOR
+        };
+        let last = cluster.probe.borrow().last;
+        let wait = match last {
+            Some((probed, true)) if is_up && probed.elapsed() < good_for => return true,
+            Some((probed, false)) if probed.elapsed() < BAD_FOR => return false,
+            Some((_, false)) => REPEATED_PROBE_WAIT,
+            _ => PROBE_WAIT,
         };
         if cluster
             .probe
             .send_if_modified(|probe| !std::mem::replace(&mut probe.is_running, true))
         {
-            let (fetcher, cluster) = (self.fetcher, cluster.clone());
+            let fetcher = self.fetcher;
+            let cluster = cluster.clone();
             tokio::spawn(async move {
                 let is_good = matches!(
                     fetcher.get(&cluster, "/config", GOOD_FOR).await,
@@ -144,7 +167,7 @@ impl NameServer {
             });
         }
         let mut probe = cluster.probe.subscribe();
-        let done = timeout(patience, probe.wait_for(|probe| !probe.is_running)).await;
+        let done = timeout(wait, probe.wait_for(|probe| !probe.is_running)).await;
         matches!(done, Ok(Ok(probe)) if matches!(probe.last, Some((_, true))))
     }
 }

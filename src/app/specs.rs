@@ -1,16 +1,19 @@
 //! Works out where each cluster is: those in the file, those in Kubernetes, and those of the sites.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderName;
 use rustls::pki_types::ServerName;
+use tracing::debug;
 use url::Host;
 
 use super::loaded::Loaded;
-use crate::clusters::pool::{Destination, Origin, Via};
+use crate::clusters::pool::{Destination, Origin as Endpoint, Via};
 use crate::clusters::registry::Spec;
-use crate::config::{ClusterEntry, ClusterUrl, Dial, Effective, ForwardedHeader, Own, Scheme};
+use crate::config::{
+    ClusterEntry, ClusterLayer, ClusterUrl, Dial, Effective, ForwardedHeader, Scheme,
+};
 use crate::fleet::SiteRoute;
 use crate::flink::ClusterName;
 use crate::flink::operator::ManagedClusters;
@@ -18,7 +21,8 @@ use crate::kubernetes::discovery::{Discovered, Discovery, PodAddress};
 use crate::kubernetes::is_in_a_pod;
 
 impl Loaded {
-    /// Where two have one name, the file comes first, then a Service, a blue/green name, and last a site.
+    /// Where two have one name, the file comes first, then a Service, a blue/green name, and last a
+    /// site.
     pub fn specs(
         &self,
         discovery: Option<(&Discovery, &[Discovered])>,
@@ -50,7 +54,13 @@ impl Loaded {
             .filter(|route| !managed.contains_key(&route.name));
         specs.extend(site_routes.filter_map(|route| self.at_site(route)));
         let mut taken = HashSet::new();
-        specs.retain(|spec| taken.insert(spec.name.clone()));
+        specs.retain(|spec| {
+            let is_first = taken.insert(spec.name.clone());
+            if !is_first {
+                debug!(cluster = %spec.name, "a second cluster of this name is left out");
+            }
+            is_first
+        });
         specs
     }
 
@@ -60,7 +70,7 @@ impl Loaded {
             .config
             .sites
             .keys()
-            .filter_map(|site| self.through(site, site, None))
+            .filter_map(|site| self.via_site(site, site, None))
             .collect();
         for spec in &mut specs {
             spec.settings.forward_headers =
@@ -70,7 +80,7 @@ impl Loaded {
     }
 
     fn named(&self, name: &ClusterName, entry: &ClusterEntry) -> Spec {
-        let settings = Effective::derive(&self.config, name, Own::Entry(entry));
+        let settings = Effective::derive(&self.config, name, ClusterLayer::Entry(entry));
         let first = entry.url.first();
         Spec {
             name: name.clone(),
@@ -78,7 +88,7 @@ impl Loaded {
                 origins: entry
                     .url
                     .iter()
-                    .filter_map(|url| self.origin_at(&settings, url, Via::Nothing))
+                    .filter_map(|url| self.endpoint_at(&settings, url, Via::Nothing))
                     .collect(),
                 prefix: first.map(|url| url.prefix.clone()).unwrap_or_default(),
             },
@@ -102,25 +112,31 @@ impl Loaded {
     ) -> Option<Spec> {
         Some(Spec {
             alias_of: alias_of.clone(),
-            ..self.through(&site.name, name, Some(site.own_name(name)))?
+            ..self.via_site(&site.name, name, Some(site.own_name(name)))?
         })
     }
 
-    /// `there` is the cluster's name at the site, and `None` for the site's gateway itself.
-    fn through(&self, site: &ClusterName, name: &ClusterName, there: Option<&str>) -> Option<Spec> {
-        let (entry, authorization) = (
-            self.config.sites.get(site)?,
-            self.site_tokens.get(site).cloned(),
-        );
-        let namespace = there
-            .and_then(|there| there.rsplit_once('.'))
+    /// `remote_name` is the cluster's name at the site, and `None` for the site's gateway itself.
+    fn via_site(
+        &self,
+        site: &ClusterName,
+        name: &ClusterName,
+        remote_name: Option<&str>,
+    ) -> Option<Spec> {
+        let entry = self.config.sites.get(site)?;
+        let authorization = self.site_tokens.get(site).cloned();
+        let namespace = remote_name
+            .and_then(|remote_name| remote_name.rsplit_once('.'))
             .map(|(_, namespace)| namespace);
         let settings = Effective::at_site(&self.config, entry, namespace);
-        let origins = vec![self.origin_at(&settings, &entry.url, Via::Site(authorization))?];
-        let prefix = there.map_or(entry.url.prefix.clone(), |there| {
-            format!("{}/clusters/{there}", entry.url.prefix)
+        let endpoints = vec![self.endpoint_at(&settings, &entry.url, Via::Site(authorization))?];
+        let prefix = remote_name.map_or(entry.url.prefix.clone(), |remote_name| {
+            format!("{}/clusters/{remote_name}", entry.url.prefix)
         });
-        let destination = Destination { origins, prefix };
+        let destination = Destination {
+            origins: endpoints,
+            prefix,
+        };
         Some(Spec {
             name: name.clone(),
             settings,
@@ -136,50 +152,48 @@ impl Loaded {
         Discovered { service, targets }: &Discovered,
         discovery: &Discovery,
     ) -> Spec {
-        let settings = Effective::derive(&self.config, &service.cluster, service.own_layer());
-        let (name, namespace) = (&service.service, &service.namespace);
+        let settings = Effective::derive(&self.config, &service.cluster, service.layer());
+        let name = &service.service;
+        let namespace = &service.namespace;
         let dns_name = || format!("{name}.{namespace}.svc");
-        let origin = |PodAddress { address, pod }: &PodAddress| {
-            let (ip, port, via) = match (discovery.dial, service.cluster_ip) {
-                (Dial::Pod, _) => (
-                    address.ip(),
-                    address.port(),
-                    if is_in_a_pod() {
-                        Via::Nothing
-                    } else {
-                        Via::PodNetwork
-                    },
-                ),
-                (Dial::Service, cluster_ip) => {
-                    let (ip, port) =
-                        cluster_ip.map_or((address.ip(), address.port()), |ip| (ip, service.port));
-                    (
-                        ip,
-                        port,
-                        Via::Service(format!("{}:{port}", dns_name()).into()),
-                    )
-                }
-                (Dial::ApiServer, _) => {
-                    let (scheme, pod, port) = (settings.scheme, pod.as_ref()?, address.port());
-                    let path =
-                        format!("/api/v1/namespaces/{namespace}/pods/{scheme}:{pod}:{port}/proxy");
-                    let via = Via::ApiServer(discovery.api_server, path.into());
-                    return Some(Origin {
-                        host: host_of(address.ip()),
-                        port,
-                        tls: None,
-                        via,
-                    });
-                }
-            };
-            self.origin(&settings, host_of(ip), port, via, dns_name)
+        let direct = |address: SocketAddr, via| {
+            self.endpoint(
+                &settings,
+                host_of(address.ip()),
+                address.port(),
+                via,
+                dns_name,
+            )
         };
-        let mut origins: Vec<_> = targets.iter().filter_map(origin).collect();
-        origins.dedup();
+        let endpoint = |PodAddress { address, pod }: &PodAddress| match discovery.dial {
+            Dial::Pod if is_in_a_pod() => direct(*address, Via::Nothing),
+            Dial::Pod => direct(*address, Via::PodNetwork),
+            Dial::Service => {
+                // A headless Service has only its pods' addresses.
+                let address = service
+                    .cluster_ip
+                    .map_or(*address, |ip| SocketAddr::new(ip, service.port));
+                let authority = format!("{}:{}", dns_name(), address.port());
+                direct(address, Via::Service(authority.into()))
+            }
+            Dial::ApiServer => {
+                let port = address.port();
+                let target = format!("{}:{}:{port}", settings.scheme, pod.as_ref()?);
+                let path = format!("/api/v1/namespaces/{namespace}/pods/{target}/proxy");
+                Some(Endpoint {
+                    host: host_of(address.ip()),
+                    port,
+                    tls: None,
+                    via: Via::ApiServer(discovery.api_server, path.into()),
+                })
+            }
+        };
+        let mut endpoints: Vec<_> = targets.iter().filter_map(endpoint).collect();
+        endpoints.dedup();
         Spec {
             name: service.cluster.clone(),
             destination: Destination {
-                origins,
+                origins: endpoints,
                 prefix: String::new(),
             },
             hosts: Vec::new(),
@@ -189,23 +203,23 @@ impl Loaded {
         }
     }
 
-    fn origin_at(&self, settings: &Effective, url: &ClusterUrl, via: Via) -> Option<Origin> {
-        self.origin(settings, url.host.clone(), url.port, via, || {
+    fn endpoint_at(&self, settings: &Effective, url: &ClusterUrl, via: Via) -> Option<Endpoint> {
+        self.endpoint(settings, url.host.clone(), url.port, via, || {
             url.host.to_string()
         })
     }
 
     /// `None` if TLS is wanted but cannot be set up: such an address is never dialled in the clear.
-    fn origin(
+    fn endpoint(
         &self,
         settings: &Effective,
         host: Host,
         port: u16,
         via: Via,
         usual_name: impl Fn() -> String,
-    ) -> Option<Origin> {
+    ) -> Option<Endpoint> {
         if settings.scheme == Scheme::Http {
-            return Some(Origin {
+            return Some(Endpoint {
                 host,
                 port,
                 tls: None,
@@ -217,7 +231,7 @@ impl Loaded {
             .as_ref()
             .map_or_else(usual_name, |name| name.as_str().into());
         let name = ServerName::try_from(name.trim_matches(['[', ']']).to_owned()).ok()?;
-        Some(Origin {
+        Some(Endpoint {
             host,
             port,
             tls: Some((self.connectors.get(&settings.tls)?.clone()?, name)),

@@ -1,10 +1,11 @@
 //! Addresses, URLs, host names and header names in the configuration.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use http::HeaderName;
+use ipnet::IpNet;
 use url::{Host, Url};
 
 use super::units::scalar;
@@ -35,7 +36,7 @@ impl FromStr for ListenAddress {
 
 scalar!(ListenAddress, {"type": "string", "examples": ["127.0.0.1:8080"]});
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
     Http,
     Https,
@@ -65,7 +66,7 @@ impl fmt::Display for Scheme {
 scalar!(Scheme, {"enum": ["http", "https"]});
 
 /// Where one replica of a cluster listens.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ClusterUrl {
     /// Absent: the cluster's `scheme` setting decides.
     pub scheme: Option<Scheme>,
@@ -149,6 +150,23 @@ scalar!(HostName, {"type": "string"});
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForwardedHeader(pub HeaderName);
 
+/// Those that belong to one connection, and those that the gateway writes or acts on.
+const HANDLED_BY_THE_GATEWAY: [&str; 13] = [
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
 impl FromStr for ForwardedHeader {
     type Err = &'static str;
 
@@ -159,16 +177,31 @@ impl FromStr for ForwardedHeader {
             "authorization" | "cookie" => {
                 Err("cannot hold authorization or cookie: a cluster gets no credential")
             }
-            _ if crate::net::http1::is_for_one_hop(&name)
-                || matches!(name.as_str(), "host" | "expect" | "accept-encoding") =>
-            {
-                Err(
-                    "cannot hold a header that the gateway handles itself, such as host or connection",
-                )
-            }
+            handled if HANDLED_BY_THE_GATEWAY.contains(&handled) => Err(
+                "cannot hold a header that the gateway handles itself, such as host or connection",
+            ),
             _ => Ok(Self(name)),
         }
     }
 }
 
 scalar!(ForwardedHeader, {"type": "string", "examples": ["x-team"]});
+
+/// An address, or a range of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Network(pub IpNet);
+
+impl FromStr for Network {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let network = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| "needs an address or a range, such as 10.0.0.0/8")
+    }
+}
+
+scalar!(Network, {"type": "string", "examples": ["10.0.0.0/8"]});

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::units::Span;
-use super::{IssuerUrl, OneOrMany};
+use super::units::{NonZeroDuration, OneOrMany};
+use super::urls::IssuerUrl;
 use crate::flink::Class;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -82,7 +82,7 @@ pub struct OidcSection {
     /// The claim that lists a user's groups; dots lead into a nested one. Default: groups.
     pub groups_claim: Option<String>,
     /// How often the provider is asked whether a session may go on. Default: 2min.
-    pub recheck_interval: Option<Span>,
+    pub recheck_interval: Option<NonZeroDuration>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -91,14 +91,14 @@ pub struct SessionSection {
     /// One key a line; the first encrypts. Absent: a random key, which no other replica has.
     pub key_file: Option<PathBuf>,
     /// From signing in.
-    pub lifetime: Span,
+    pub lifetime: NonZeroDuration,
 }
 
 impl Default for SessionSection {
     fn default() -> Self {
         Self {
             key_file: None,
-            lifetime: Span::seconds(8 * 3600),
+            lifetime: NonZeroDuration::seconds(8 * 3600),
         }
     }
 }
@@ -118,8 +118,8 @@ pub struct JwtEntry {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
-    /// user:NAME, group:NAME, token:NAME, jwt:NAME:SUB, cert:COMMON_NAME, serviceaccount:NAMESPACE:NAME or
-    /// anonymous; * is a wildcard.
+    /// user:NAME, group:NAME, token:NAME, jwt:NAME:SUB, cert:COMMON_NAME,
+    /// serviceaccount:NAMESPACE:NAME or anonymous; * is a wildcard.
     pub subject: String,
     pub role: Role,
     /// Cluster names; * is a wildcard.

@@ -1,4 +1,5 @@
-//! The keys of the file, with their defaults. Doc comments here become the JSON Schema's descriptions.
+//! The keys of the file, with their defaults. Doc comments here become the JSON Schema's
+//! descriptions.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,12 +10,14 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::settings::Layer;
-use super::units::{Size, Span, SpanOrOff};
-use super::{
-    AuthSection, ClusterEntry, Count, HostName, HostTemplate, KeyPairFiles, ListenAddress, Network,
-    OneOrMany, PublicUrl, Scheme, SiteEntry, Store, Trust, Tuning,
-};
+use super::address::{HostName, ListenAddress, Network, Scheme};
+use super::auth::AuthSection;
+use super::host_template::HostTemplate;
+use super::layers::{ClusterEntry, Layer, Tuning};
+use super::sites::SiteEntry;
+use super::tls::ServerTls;
+use super::units::{Count, DurationOrOff, NonZeroDuration, OneOrMany, Size};
+use super::urls::PublicUrl;
 use crate::flink::ClusterName;
 
 /// The configuration file of flink-rest-gateway.
@@ -30,7 +33,7 @@ pub struct Config {
     /// What the gateway may use in all. Default: its cgroup's limit, else 512MiB.
     pub memory_limit: Option<Size>,
     /// How often this file, and the files it names, are read again.
-    pub reload_interval: Span,
+    pub reload_interval: NonZeroDuration,
     /// How browsers reach the gateway. Default: the address that a request came to.
     pub public_url: Option<PublicUrl>,
     /// Proxies whose X-Forwarded-For gives the caller's address.
@@ -69,7 +72,7 @@ impl Default for Config {
             admin_listen: ListenAddress::loopback(9081),
             io_threads: None,
             memory_limit: None,
-            reload_interval: Span::seconds(5),
+            reload_interval: NonZeroDuration::seconds(5),
             public_url: None,
             trusted_proxies: OneOrMany::default(),
             host_template: None,
@@ -94,21 +97,16 @@ impl Default for Config {
 impl Config {
     /// Every address for clients, and what it serves.
     pub fn listeners(&self) -> Vec<(SocketAddr, Scheme)> {
-        let beside = self.tls.as_ref().map(|tls| &*tls.listen);
-        let main = if beside.is_some_and(<[_]>::is_empty) {
-            Scheme::Https
-        } else {
-            Scheme::Http
+        let (scheme, tls_addresses) = match &self.tls {
+            None => (Scheme::Http, &[][..]),
+            Some(tls) if tls.listen.is_empty() => (Scheme::Https, &[][..]),
+            Some(tls) => (Scheme::Http, &*tls.listen),
         };
-        let beside = beside
-            .unwrap_or_default()
+        let main = self.listen.iter().map(|address| (address.0, scheme));
+        let tls = tls_addresses
             .iter()
             .map(|address| (address.0, Scheme::Https));
-        self.listen
-            .iter()
-            .map(|address| (address.0, main))
-            .chain(beside)
-            .collect()
+        main.chain(tls).collect()
     }
 
     /// The keys that differ from `running` and are read only at the start.
@@ -145,20 +143,20 @@ pub struct Clients {
     /// Open client connections; beyond them, idle ones are closed.
     pub max_connections: Count,
     /// For the TLS handshake, and for a request's head.
-    pub head_timeout: Span,
+    pub head_timeout: NonZeroDuration,
     /// Between requests on one connection.
-    pub idle_timeout: Span,
+    pub idle_timeout: NonZeroDuration,
     /// Silence while a client sends or reads a body.
-    pub stall_timeout: Span,
+    pub stall_timeout: NonZeroDuration,
 }
 
 impl Default for Clients {
     fn default() -> Self {
         Self {
             max_connections: Count(16_384),
-            head_timeout: Span::seconds(10),
-            idle_timeout: Span::seconds(75),
-            stall_timeout: Span::seconds(60),
+            head_timeout: NonZeroDuration::seconds(10),
+            idle_timeout: NonZeroDuration::seconds(75),
+            stall_timeout: NonZeroDuration::seconds(60),
         }
     }
 }
@@ -167,17 +165,17 @@ impl Default for Clients {
 #[serde(default, deny_unknown_fields)]
 pub struct ShutdownSection {
     /// After SIGTERM, how long to keep accepting while unready.
-    pub delay: SpanOrOff,
+    pub delay: DurationOrOff,
     /// After that, how long calls in flight may take.
-    pub timeout: Span,
+    pub timeout: NonZeroDuration,
 }
 
 impl Default for ShutdownSection {
     fn default() -> Self {
         // Kubernetes kills after 30 s by default, and the last responses must be out by then.
         Self {
-            delay: SpanOrOff(None),
-            timeout: Span::seconds(25),
+            delay: DurationOrOff(None),
+            timeout: NonZeroDuration::seconds(25),
         }
     }
 }
@@ -230,7 +228,8 @@ pub struct Kubernetes {
     pub namespaces: OneOrMany<HostName>,
     /// A selector that Services must match as well.
     pub label_selector: Option<String>,
-    /// The highest values that an annotation may ask for. Default: those that the file gives the cluster.
+    /// The highest values that an annotation may ask for. Default: those that the file gives the
+    /// cluster.
     pub annotation_limits: Tuning,
     /// How a discovered cluster is reached.
     pub dial: Dial,
@@ -279,7 +278,7 @@ impl Default for Dns {
 #[serde(default, deny_unknown_fields)]
 pub struct FleetSection {
     /// How often each cluster's jobs are listed; `off` lists them only on demand.
-    pub poll_interval: SpanOrOff,
+    pub poll_interval: DurationOrOff,
     /// Whether polls also read each job's checkpoints and exceptions, to tell which jobs are sick.
     pub job_health: bool,
 }
@@ -287,37 +286,13 @@ pub struct FleetSection {
 impl Default for FleetSection {
     fn default() -> Self {
         Self {
-            poll_interval: SpanOrOff(Some(Duration::from_secs(10))),
+            poll_interval: DurationOrOff(Some(Duration::from_secs(10))),
             job_health: true,
         }
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServerTls {
-    /// TLS addresses beside a plain `listen`. Without it, `listen` itself serves TLS.
-    pub listen: OneOrMany<ListenAddress>,
-    /// The PEM certificate chain.
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    pub keystore: Option<Store>,
-    /// Ask for client certificates, and trust these PEM certificates.
-    pub client_ca_file: Option<PathBuf>,
-    pub client_truststore: Option<Store>,
-}
-
-impl ServerTls {
-    pub fn identity(&self) -> Result<KeyPairFiles, &'static str> {
-        KeyPairFiles::of(&self.cert_file, &self.key_file, &self.keystore)?
-            .ok_or("needs cert_file and key_file, or a keystore")
-    }
-
-    pub fn client_trust(&self) -> Result<Option<Trust>, &'static str> {
-        Trust::of(&self.client_ca_file, &self.client_truststore)
-    }
-
-    pub fn asks_for_certificates(&self) -> bool {
-        self.client_ca_file.is_some() || self.client_truststore.is_some()
-    }
+/// The file's JSON Schema, generated from the types.
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Config).as_value())
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use nix::libc::{EMFILE, ENFILE};
+
 /// Content is compared, not times: a mounted ConfigMap changes by a swap of symlinks.
 #[derive(Default, PartialEq)]
 pub struct Files {
@@ -57,15 +59,15 @@ impl Files {
             .iter()
             .any(|(path, content)| match fs::read(path) {
                 // Running out of descriptors says nothing about the file.
-                Err(error)
-                    if matches!(
-                        error.raw_os_error(),
-                        Some(nix::libc::EMFILE | nix::libc::ENFILE)
-                    ) =>
-                {
-                    false
-                }
+                Err(error) if matches!(error.raw_os_error(), Some(EMFILE | ENFILE)) => false,
                 now => now.ok() != *content,
             })
     }
+}
+
+/// The lines of a file of tokens or keys that are neither blank nor comments, with their numbers.
+pub fn secrets_in(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }

@@ -1,24 +1,27 @@
 //! Everything that is wrong with a configuration, each with its line and key.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-pub(super) type Key = Vec<String>;
-
-const SYNTAX: &str = "not valid YAML";
+use super::document::{Key, Node};
 
 #[derive(Clone, Debug, Default)]
 pub struct Problems {
     file: Option<PathBuf>,
-    pub(super) text: String,
-    pub(super) lines: HashMap<Key, u64>,
-    found: Vec<Problem>,
-    /// These only keep someone out. They fail `check`, but never stop a gateway from serving the others.
+    pub(super) text: Arc<str>,
+    /// The parsed `text`, which gives each key its line.
+    pub(super) document: Arc<Node>,
+    errors: Vec<Problem>,
+    /// The keys of `errors`, sorted, so that `has_under` need not look at each.
+    keys: BTreeSet<Key>,
+    /// These only keep someone out. They fail `check`, but never stop a gateway from serving the
+    /// others.
     lockouts: Vec<Problem>,
     warnings: Vec<Problem>,
-    /// Lines whose true problem is known. What else was found there still counts, but would only mislead.
-    explained: Vec<u64>,
+    /// Lines whose true problem is known. Other errors there still count, but would mislead.
+    explained: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +29,12 @@ struct Problem {
     line: Option<u64>,
     key: Key,
     message: String,
+}
+
+const SYNTAX: &str = "not valid YAML";
+
+fn owned(key: &[impl AsRef<str>]) -> Key {
+    key.iter().map(|step| step.as_ref().into()).collect()
 }
 
 impl Problems {
@@ -37,169 +46,147 @@ impl Problems {
     }
 
     pub fn add(&mut self, key: &[&str], message: impl fmt::Display) {
-        self.add_at(
-            key.iter().map(ToString::to_string).collect(),
-            message.to_string(),
-        );
-    }
-
-    pub(super) fn add_at(&mut self, key: Key, message: String) {
-        self.found.push(self.problem(key, message));
+        self.push(self.locate(key, message));
     }
 
     pub fn add_lockout(&mut self, key: &[&str], message: impl fmt::Display) {
-        self.lockouts.push(self.problem(
-            key.iter().map(ToString::to_string).collect(),
-            message.to_string(),
-        ));
+        self.lockouts.push(self.locate(key, message));
     }
 
     pub fn add_warning(&mut self, key: &[&str], message: impl fmt::Display) {
-        self.warnings.push(self.problem(
-            key.iter().map(ToString::to_string).collect(),
-            message.to_string(),
-        ));
+        self.warnings.push(self.locate(key, message));
     }
 
-    fn problem(&self, key: Key, message: String) -> Problem {
-        // A missing key has no line of its own; the nearest section has.
-        let line = (1..=key.len())
-            .rev()
-            .find_map(|depth| self.lines.get(&key[..depth]).copied());
-        Problem { line, key, message }
+    pub(super) fn add_at(&mut self, line: Option<u64>, key: Key, message: String) {
+        self.push(Problem { line, key, message });
+    }
+
+    pub(super) fn add_syntax(&mut self, line: Option<u64>, cause: impl fmt::Display) {
+        self.add_at(line, Key::new(), format!("{SYNTAX}: {cause}"));
+    }
+
+    /// Shown in place of the other errors on this line, and of a syntax error, which the parser
+    /// may have noticed only on a later line.
+    pub(super) fn explain_line(&mut self, line: u64, message: String) {
+        self.explained.insert(line);
+        self.add_at(Some(line), Key::new(), message);
+    }
+
+    fn push(&mut self, error: Problem) {
+        self.keys.insert(error.key.clone());
+        self.errors.push(error);
+    }
+
+    fn locate(&self, key: &[&str], message: impl fmt::Display) -> Problem {
+        let key = owned(key);
+        Problem {
+            line: self.document.nearest_line(&key),
+            key,
+            message: message.to_string(),
+        }
     }
 
     pub fn count_lockouts_as_errors(&mut self) {
-        self.found.append(&mut self.lockouts);
+        for lockout in std::mem::take(&mut self.lockouts) {
+            self.push(lockout);
+        }
+    }
+
+    /// Whether an error was found at or under this key, so that its absence is no news.
+    pub fn has_under(&self, key: &[impl AsRef<str>]) -> bool {
+        let key = owned(key);
+        let mut from_here = self.keys.range(key.clone()..);
+        from_here.next().is_some_and(|next| next.starts_with(&key))
+    }
+
+    /// The lines of the errors at or under this key.
+    pub(super) fn lines_under(&self, key: &[&str]) -> BTreeSet<u64> {
+        let key = owned(key);
+        self.errors
+            .iter()
+            .filter(|error| error.key.starts_with(&key))
+            .filter_map(|error| error.line)
+            .collect()
+    }
+
+    /// Whether there is no error. There may be warnings.
+    pub fn is_empty(&self) -> bool {
+        self.errors.is_empty()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.errors.len()
+    }
+
+    /// One line for each problem that rejects the file.
+    pub fn errors(&self) -> Vec<String> {
+        self.describe_all(self.errors.iter().filter(|error| !self.misleads(error)))
     }
 
     /// One line for each problem that does not reject the file.
     pub fn warnings(&self) -> Vec<String> {
-        let found = [&self.lockouts[..], &self.warnings].concat();
-        Self {
-            found,
-            ..Self::new(self.file.clone())
+        self.describe_all(self.lockouts.iter().chain(&self.warnings))
+    }
+
+    fn misleads(&self, error: &Problem) -> bool {
+        if error.key.is_empty() {
+            error.message.starts_with(SYNTAX) && !self.explained.is_empty()
+        } else {
+            error
+                .line
+                .is_some_and(|line| self.explained.contains(&line))
         }
-        .to_string()
-        .lines()
-        .map(String::from)
-        .collect()
     }
 
-    /// False if the file could not be read or parsed at all.
-    pub(super) fn is_yaml(&self) -> bool {
-        !self.lines.is_empty()
-    }
-
-    /// The file's lines from this key to the last one under it.
-    pub(super) fn lines_of(&self, key: &[&str]) -> Vec<&str> {
-        let Some((first, last)) = self.span_of(key) else {
-            return Vec::new();
-        };
-        self.text
-            .lines()
-            .take(last as usize)
-            .skip((first as usize).saturating_sub(1))
+    /// In the file's order.
+    fn describe_all<'a>(&self, problems: impl Iterator<Item = &'a Problem>) -> Vec<String> {
+        let mut problems: Vec<_> = problems.collect();
+        problems.sort_by_key(|problem| problem.line);
+        problems
+            .into_iter()
+            .map(|problem| self.describe(problem))
             .collect()
     }
 
-    fn span_of(&self, key: &[&str]) -> Option<(u64, u64)> {
-        let under = self
-            .lines
-            .iter()
-            .filter(|(known, _)| known.len() >= key.len() && known[..key.len()] == *key);
-        let numbers = under.map(|(_, line)| *line);
-        numbers.clone().min().zip(numbers.max())
-    }
-
-    /// Whether this item of a list has an error. It goes by lines, since items move up when a broken one is cut.
-    pub(super) fn has_in_item(&self, list: &[&str], index: usize) -> bool {
-        let Some((first, last)) = self.span_of(&[list, &[index.to_string().as_str()]].concat())
-        else {
-            return true;
+    fn describe(&self, Problem { line, key, message }: &Problem) -> String {
+        let place = match (&self.file, line) {
+            (Some(file), Some(line)) => format!("{}, line {line}: ", file.display()),
+            (Some(file), None) if key.is_empty() => format!("{}: ", file.display()),
+            _ => String::new(),
         };
-        let mut in_list = self
-            .found
+        if key.is_empty() {
+            return format!("{place}{message}");
+        }
+        // The line says which item of a list is meant.
+        let names: Vec<_> = key
             .iter()
-            .filter(|problem| problem.key.get(..list.len()).is_some_and(|key| key == list));
-        in_list.any(|problem| {
-            problem
-                .line
-                .is_none_or(|line| (first..=last).contains(&line))
-        })
-    }
-
-    pub(super) fn add_syntax(&mut self, line: Option<u64>, cause: impl fmt::Display) {
-        self.found.push(Problem {
-            line,
-            key: Key::new(),
-            message: format!("{SYNTAX}: {cause}"),
-        });
-    }
-
-    /// Shown in place of what else was found on this line, and of a syntax error, which may surface elsewhere.
-    pub(super) fn explain_line(&mut self, line: u64, message: String) {
-        self.found
-            .retain(|problem| !problem.message.starts_with(SYNTAX));
-        self.explained.push(line);
-        self.found.push(Problem {
-            line: Some(line),
-            key: Key::new(),
-            message,
-        });
-    }
-
-    /// Whether something at or under this key was reported, so that its absence is no news.
-    pub fn has_under(&self, key: &[impl AsRef<str>]) -> bool {
-        let under = |problem: &Problem| {
-            problem.key.len() >= key.len()
-                && problem.key.iter().zip(key).all(|(a, b)| a == b.as_ref())
-        };
-        self.found.iter().any(under)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.found.is_empty()
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.found.len()
+            .map(String::as_str)
+            .filter(|name| name.parse::<usize>().is_err())
+            .collect();
+        format!("{place}{}: {message}", names.join("."))
     }
 }
 
 impl fmt::Display for Problems {
-    /// One line for each problem, in the file's order.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_shown = |problem: &&Problem| {
-            problem.key.is_empty()
-                || problem
-                    .line
-                    .is_none_or(|line| !self.explained.contains(&line))
-        };
-        let mut found: Vec<_> = self.found.iter().filter(is_shown).collect();
-        found.sort_by_key(|problem| problem.line);
-        for (n, Problem { line, key, message }) in found.into_iter().enumerate() {
-            if n > 0 {
-                writeln!(f)?;
-            }
-            match (&self.file, line) {
-                (Some(file), Some(line)) => write!(f, "{}, line {line}: ", file.display())?,
-                (Some(file), None) if key.is_empty() => write!(f, "{}: ", file.display())?,
-                _ => {}
-            }
-            if !key.is_empty() {
-                // The line says which item of a list is meant.
-                let names: Vec<_> = key
-                    .iter()
-                    .map(String::as_str)
-                    .filter(|name| name.parse::<usize>().is_err())
-                    .collect();
-                write!(f, "{}: ", names.join("."))?;
-            }
-            f.write_str(message)?;
-        }
-        Ok(())
+        f.write_str(&self.errors().join("\n"))
     }
 }
 
 impl std::error::Error for Problems {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_under_its_own_sections_only() {
+        let mut problems = Problems::default();
+        problems.add(&["clusters", "ab", "url"], "is wrong");
+        problems.add_warning(&["auth"], "is odd");
+        assert!(problems.has_under(&["clusters"]));
+        assert!(problems.has_under(&["clusters", "ab", "url"]));
+        assert!(!problems.has_under(&["clusters", "a"]));
+        assert!(!problems.has_under(&["auth"]));
+    }
+}

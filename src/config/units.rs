@@ -63,15 +63,15 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 
 /// A duration above zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(pub Duration);
+pub struct NonZeroDuration(pub Duration);
 
-impl Span {
+impl NonZeroDuration {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 }
 
-impl FromStr for Span {
+impl FromStr for NonZeroDuration {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -84,31 +84,32 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for NonZeroDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
 }
 
-scalar!(Span, {"type": "string", "examples": ["500ms", "10s", "5min"]});
+scalar!(NonZeroDuration, {"type": "string", "examples": ["500ms", "10s", "5min"]});
 
 /// A duration, or none: `off` or `0s`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SpanOrOff(pub Option<Duration>);
+pub struct DurationOrOff(pub Option<Duration>);
 
-impl FromStr for SpanOrOff {
+impl FromStr for DurationOrOff {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if matches!(&*text.to_lowercase(), "off" | "false") || parse_duration(text)?.is_zero() {
             return Ok(Self(None));
         }
-        text.parse().map(|Span(duration)| Self(Some(duration)))
+        text.parse()
+            .map(|NonZeroDuration(duration)| Self(Some(duration)))
     }
 }
 
 // An editor that follows YAML 1.1 reads `off` as a boolean.
-scalar!(SpanOrOff, {"type": ["string", "boolean"], "examples": ["10s", "off"]});
+scalar!(DurationOrOff, {"type": ["string", "boolean"], "examples": ["10s", "off"]});
 
 /// A number of bytes. As in Flink, `mb` and `m` mean 1024 × 1024.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,29 +1,53 @@
 //! Turns YAML into a `Config`, going on after each error to find the next.
 
-use std::collections::HashMap;
-use std::fmt;
+use std::sync::Arc;
 
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
-use serde_saphyr::Spanned;
 
-use super::problems::Key;
-use super::tree::Tree;
-use super::{Config, Problems};
+use super::deserializer::NodeDeserializer;
+use super::document::{Key, Node};
+use super::file::Config;
+use super::problems::Problems;
 
+/// Each error costs one more pass over the file, so their number is bounded.
 const MOST_PROBLEMS: usize = 100;
 
 pub(super) fn parse(text: &str, problems: &mut Problems) -> Config {
-    let config = read(text, problems);
+    problems.text = text.into();
+    let config = match Node::parse(text) {
+        Ok(mut root) => {
+            refuse_invisible_keys(&root, &mut Key::new(), problems);
+            let config = deserialize(&mut root, problems);
+            problems.document = Arc::new(root);
+            config
+        }
+        Err(error) => {
+            let line = error.location().map(|location| location.line());
+            problems.add_syntax(line, error);
+            Config::default()
+        }
+    };
     if !problems.is_empty() {
         name_invisible_characters(text, problems);
     }
     config
 }
 
-/// Text copied from a web page brings spaces that YAML takes for letters, and its own errors then mislead.
+/// Where any name is allowed, as under `namespaces`, such a key would silently be another name.
+fn refuse_invisible_keys(section: &Node, key: &mut Key, problems: &mut Problems) {
+    for (name, node) in section.entries() {
+        key.push(name.into());
+        if name.contains(is_invisible) {
+            let message = "has an invisible character; remove it".into();
+            problems.add_at(Some(node.line), key.clone(), message);
+        }
+        refuse_invisible_keys(node, key, problems);
+        key.pop();
+    }
+}
+
+/// Text copied from a web page brings spaces that YAML takes for letters, and the parser's errors
+/// then mislead.
 fn name_invisible_characters(text: &str, problems: &mut Problems) {
     for (number, line) in (1..).zip(text.lines()) {
         let code = line.split_once('#').map_or(line, |(code, _comment)| code);
@@ -51,39 +75,27 @@ fn is_invisible(c: char) -> bool {
         )
 }
 
-fn read(text: &str, problems: &mut Problems) -> Config {
-    // Snippets would copy the file's lines into the log.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let mut tree = match serde_saphyr::from_str_with_options::<Node>(text, options) {
-        Ok(node) => node.into_value(&mut Key::new(), problems),
-        Err(error) => {
-            let line = error.location().map(|location| location.line());
-            problems.add_syntax(line, error);
-            return Config::default();
-        }
-    };
-    // Serde stops at its first error, so cut the bad part out and read again.
+/// Serde stops at its first error, so this cuts the bad value out and reads again.
+fn deserialize(root: &mut Node, problems: &mut Problems) -> Config {
     let mut last_cut = Key::new();
     while problems.len() < MOST_PROBLEMS {
-        let error = match serde_path_to_error::deserialize::<_, Config>(Tree(&tree)) {
+        let error = match serde_path_to_error::deserialize(NodeDeserializer(root)) {
             Ok(config) => return config,
             Err(error) => error,
         };
         let key: Key = error.path().iter().map(segment_name).collect();
         let message = error.into_inner().to_string();
-        let removed = remove(&mut tree, &key);
-        let was_blank = removed == Some(Value::Object(Map::new()));
-        let empty_list = was_blank && message.ends_with("expected a sequence");
         let follows_from_a_cut = message.starts_with("missing field")
             && last_cut.len() > key.len()
             && last_cut.starts_with(&key);
-        if !empty_list && !follows_from_a_cut {
-            problems.add_at(key.clone(), reword(&message, was_blank));
+        if !follows_from_a_cut {
+            let is_blank = root.get(&key).is_some_and(Node::is_blank);
+            let line = root.nearest_line(&key);
+            problems.add_at(line, key.clone(), reword(&message, is_blank));
         }
-        if removed.is_none() {
+        if !root.cut(&key) {
             break;
         }
-        renumber_after(&key, &tree, &mut problems.lines);
         last_cut = key;
     }
     Config::default()
@@ -96,63 +108,15 @@ fn segment_name(segment: &Segment) -> String {
     }
 }
 
-fn at<'a>(tree: &'a mut Value, key: &[String]) -> Option<&'a mut Value> {
-    key.iter().try_fold(tree, |node, step| match node {
-        Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
-        other => other.get_mut(step),
-    })
-}
-
-fn remove(tree: &mut Value, key: &[String]) -> Option<Value> {
-    let (last, parent) = key.split_last()?;
-    match at(tree, parent)? {
-        Value::Object(section) => section.shift_remove(last),
-        Value::Array(items) => last
-            .parse()
-            .ok()
-            .filter(|index| *index < items.len())
-            .map(|index| items.remove(index)),
-        _ => None,
-    }
-}
-
-/// When a list's item was cut, the ones after it move up, and their lines with them.
-fn renumber_after(cut: &[String], tree: &Value, lines: &mut HashMap<Key, u64>) {
-    let Some((Ok(index), list)) = cut
-        .split_last()
-        .map(|(last, list)| (last.parse::<usize>(), list))
-    else {
-        return;
-    };
-    if !tree
-        .pointer(&format!("/{}", list.join("/")))
-        .is_some_and(Value::is_array)
-    {
-        return;
-    }
-    let moved = |(mut key, line): (Key, u64)| {
-        let position = key
-            .strip_prefix(list)
-            .and_then(|rest| rest.first()?.parse::<usize>().ok());
-        match position {
-            Some(position) if position == index => return None,
-            Some(position) if position > index => key[list.len()] = (position - 1).to_string(),
-            _ => {}
-        }
-        Some((key, line))
-    };
-    *lines = lines.drain().filter_map(moved).collect();
-}
-
 /// Serde's words in the file's terms, and without the value, which may be a pasted secret.
-fn reword(message: &str, was_blank: bool) -> String {
+fn reword(message: &str, is_blank: bool) -> String {
     if let Some(rest) = message.strip_prefix("unknown field") {
         return format!("unknown key{rest}");
     }
     if let Some(rest) = message.strip_prefix("missing field") {
         return format!("needs the key{rest}");
     }
-    if was_blank {
+    if is_blank {
         return "needs a value".into();
     }
     match message.rsplit_once(", expected ") {
@@ -164,89 +128,5 @@ fn reword(message: &str, was_blank: bool) -> String {
         Some((_, "a boolean")) => "needs true or false".into(),
         Some((_, wanted)) => format!("needs {wanted}"),
         None => message.into(),
-    }
-}
-
-/// A YAML tree that remembers where each key and item stood.
-enum Node {
-    Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Section(Vec<(Spanned<String>, Node)>),
-}
-
-impl Node {
-    fn into_value(self, key: &mut Key, problems: &mut Problems) -> Value {
-        let mut child = |name: String, line: u64, node: Node| {
-            key.push(name);
-            problems.lines.insert(key.clone(), line);
-            // Where any name is allowed, as under `namespaces`, it would silently be another name.
-            if key.last().is_some_and(|name| name.contains(is_invisible)) {
-                problems.add_at(key.clone(), "has an invisible character; remove it".into());
-            }
-            let value = node.into_value(key, problems);
-            key.pop();
-            value
-        };
-        match self {
-            Self::Scalar(value) => value,
-            Self::List(items) => (items.into_iter().enumerate())
-                .map(|(index, item)| child(index.to_string(), item.referenced.line(), item.value))
-                .collect(),
-            Self::Section(entries) => (entries.into_iter())
-                .map(|(name, node)| {
-                    (
-                        name.value.clone(),
-                        child(name.value, name.referenced.line(), node),
-                    )
-                })
-                .collect(),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(NodeVisitor)
-    }
-}
-
-struct NodeVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident: $type:ty),*) => {$(
-        fn $method<E>(self, value: $type) -> Result<Node, E> {
-            Ok(Node::Scalar(value.into()))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for NodeVisitor {
-    type Value = Node;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a YAML value")
-    }
-
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    /// A key with nothing after it is an empty section, so that a bare `kubernetes:` turns discovery on.
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Section(Vec::new()))
-    }
-
-    fn visit_none<E: serde::de::Error>(self) -> Result<Node, E> {
-        self.visit_unit()
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .collect::<Result<_, _>>()
-            .map(Node::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Node::Section)
     }
 }

@@ -1,43 +1,75 @@
-//! One request to an identity provider or a collector, on a connection of its own. No redirect is followed.
+//! The HTTP client for identity providers and the collector of spans.
+//!
+//! It follows no redirect, and repeats a request only if no byte of it was written: a refresh token
+//! that is sent twice may end the user's session.
 
 use std::io;
-use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, Either, select};
+use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
-use http::Uri;
-use http::header::{ACCEPT, HOST, USER_AGENT};
+use http::header::{ACCEPT, USER_AGENT};
+use http::{HeaderValue, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioIo;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use oauth2::{AsyncHttpClient, HttpRequest, HttpResponse};
-use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::either::Either as Stream;
-use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
+use tower::{ServiceExt, service_fn};
+use tracing::debug;
 
-use crate::net::proxy;
-use crate::net::tls::Connector;
+use super::proxy;
+use super::tls::Connector;
 
-/// For all the calls of one job together, and for the wait before them.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_RESPONSE: usize = 512 * 1024;
+/// Under the 5 s after which Node and Apache close a connection. A request that meets such a close
+/// fails, since it may have been received.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const IDLE_PER_HOST: usize = 4;
 
+type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
+
+/// Gives all the calls of one task, such as a sign-in, one deadline together.
 pub async fn in_time<T>(calls: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(TIMEOUT, calls)
         .await
         .context("no response within 10 s")?
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Https(pub Connector);
+/// Clones share their connections. Those are tasks on the runtime that opened them.
+#[derive(Clone, Debug)]
+pub struct Https {
+    tls: Connector,
+    client: Client<BoxCloneSyncService<Uri, Stream, anyhow::Error>, Full<Bytes>>,
+}
+
+/// Equal when they trust the same certificates.
+impl PartialEq for Https {
+    fn eq(&self, other: &Self) -> bool {
+        self.tls == other.tls
+    }
+}
 
 impl Https {
+    pub fn new(tls: Connector) -> Self {
+        let for_connections = tls.clone();
+        // The pool may go on connecting after the caller has left, so this has its own deadline.
+        let connector = service_fn(move |url| in_time(connect(url, for_connections.clone())));
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(IDLE_PER_HOST)
+            .build(BoxCloneSyncService::new(connector));
+        Self { tls, client }
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T> {
         let response = self.send(http::Request::get(url).body(Vec::new())?).await?;
         ensure!(
@@ -58,71 +90,48 @@ impl Https {
 
     async fn exchange(&self, mut request: HttpRequest) -> Result<HttpResponse> {
         let url = request.uri().clone();
-        let (host, authority) = url
-            .host()
-            .zip(url.authority())
-            .context("the URL has no host")?;
-        let tcp = connect(url.clone()).await?;
-        let stream = if url.scheme_str() == Some("https") {
-            let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
-            Stream::Left(
-                self.0
-                    .connector()
-                    .connect(name, tcp)
-                    .await
-                    .context("TLS failed; see ca_file")?,
-            )
-        } else {
-            Stream::Right(tcp)
-        };
-        *request.uri_mut() = url
-            .path_and_query()
-            .map_or("/", |target| target.as_str())
-            .parse()?;
-        request
-            .headers_mut()
-            .insert(HOST, authority.as_str().try_into()?);
-        request
-            .headers_mut()
-            .insert(ACCEPT, "application/json".try_into()?);
-        request
-            .headers_mut()
-            .insert(USER_AGENT, env!("CARGO_PKG_NAME").try_into()?);
-
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let responding = pin!(async move {
-            let (head, body) = sender
-                .send_request(request.map(Full::<Bytes>::from))
-                .await?
-                .into_parts();
-            let body = Limited::new(body, LARGEST_RESPONSE)
-                .collect()
-                .await
-                .map_err(|error| anyhow!("{error}"))?;
-            anyhow::Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
-        });
-        match select(responding, Box::pin(connection)).await {
-            Either::Left((response, _)) => response,
-            Either::Right((_, responding)) => responding.await,
-        }
+        let headers = request.headers_mut();
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        headers.insert(USER_AGENT, HeaderValue::from_static(env!("CARGO_PKG_NAME")));
+        let response = self.client.request(request.map(Full::from)).await?;
+        let (head, body) = response.into_parts();
+        // Without the query, which may hold a secret.
+        debug!(
+            host = url.host(),
+            path = url.path(),
+            status = head.status.as_u16(),
+            "a provider or collector responded"
+        );
+        let body = Limited::new(body, LARGEST_RESPONSE)
+            .collect()
+            .await
+            .map_err(anyhow::Error::from_boxed)?;
+        Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
     }
 }
 
-async fn connect(url: Uri) -> Result<TcpStream> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    let stream = match proxy::from_environment(&url)? {
-        None => tcp.oneshot(url).await?,
-        Some(proxy) => {
-            ensure!(
-                proxy.uri().scheme_str() == Some("http"),
-                "HTTPS_PROXY needs an http:// URL to reach this server"
-            );
-            proxy::tunnel(&proxy, tcp).oneshot(url).await?
+async fn connect(url: Uri, tls: Connector) -> Result<Stream> {
+    let connector = HttpsConnector::from((service_fn(connect_tcp), tls.config()));
+    connector.oneshot(url).await.map_err(|error| {
+        // hyper-rustls reports the handshake as an `io::Error`, and passes on those of TCP.
+        if error.is::<io::Error>() {
+            anyhow!(error).context("TLS failed; see ca_file")
+        } else {
+            anyhow!(error)
         }
+    })
+}
+
+async fn connect_tcp(url: Uri) -> Result<TokioIo<TcpStream>> {
+    let tcp = proxy::tcp_connector();
+    let Some(proxy) = proxy::from_environment(&url)? else {
+        return Ok(tcp.oneshot(url).await?);
     };
-    Ok(stream.into_inner())
+    ensure!(
+        proxy.uri().scheme_str() == Some("http"),
+        "HTTPS_PROXY needs an http:// URL to reach this server"
+    );
+    Ok(proxy::tunnel(&proxy, tcp).oneshot(url).await?)
 }
 
 impl<'c> AsyncHttpClient<'c> for Https {
@@ -133,5 +142,75 @@ impl<'c> AsyncHttpClient<'c> for Https {
         self.send(request)
             .map_err(|error| io::Error::other(format!("{error:#}")))
             .boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use parking_lot::Mutex;
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::config::Files;
+
+    /// Each request's connection, by number, and its first line.
+    type Seen = Arc<Mutex<Vec<String>>>;
+
+    /// Takes requests without a body, and hangs up on one for `/drop`.
+    async fn serve(listener: TcpListener, seen: Seen) {
+        for connection in 1.. {
+            let (stream, _) = listener.accept().await.unwrap();
+            let mut lines = BufReader::new(stream).lines();
+            while let Ok(Some(line)) = lines.next_line().await {
+                if let Some(request) = line.strip_suffix(" HTTP/1.1") {
+                    seen.lock().push(format!("{connection} {request}"));
+                }
+                if line.contains("/drop") {
+                    break;
+                }
+                if line.is_empty() {
+                    let response = b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\n7";
+                    lines.get_mut().write_all(response).await.unwrap();
+                }
+            }
+        }
+    }
+
+    fn client() -> Https {
+        Https::new(Connector::trusting(None, &mut Files::default()).unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_connection_is_reused_and_a_post_that_may_have_arrived_is_not_repeated() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let base = format!("http://{}", listener.local_addr().unwrap());
+        let seen = Seen::default();
+        tokio::spawn(serve(listener, seen.clone()));
+        let https = client();
+
+        assert_eq!(https.get::<u8>(&format!("{base}/a")).await.unwrap(), 7);
+        let post = http::Request::post(format!("{base}/drop")).body(Vec::new());
+        assert!(https.send(post.unwrap()).await.is_err());
+        assert_eq!(https.get::<u8>(&format!("{base}/b")).await.unwrap(), 7);
+        assert_eq!(*seen.lock(), ["1 GET /a", "1 POST /drop", "2 GET /b"]);
+    }
+
+    #[tokio::test]
+    async fn only_a_failed_handshake_is_blamed_on_tls() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let error = async || format!("{:#}", client().get::<u8>(&url).await.unwrap_err());
+
+        let hang_up = async move { drop(listener.accept().await) };
+        let (handshake, ()) = tokio::join!(error(), hang_up);
+        assert!(handshake.contains("see ca_file"), "{handshake}");
+        let refused = error().await;
+        assert!(
+            refused.contains("refused") && !refused.contains("TLS"),
+            "{refused}"
+        );
     }
 }

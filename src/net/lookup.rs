@@ -1,23 +1,123 @@
-//! One blocking lookup through the system's resolver, so that a name means here what it means to curl.
+//! Looks up host names through the system's resolver, so that a name means here what it means to
+//! curl. Lookups block, so they have threads of their own, and no other work waits behind them.
 
-use std::net::IpAddr;
-use std::{fs, io};
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
+use std::{fs, io, vec};
 
 use dns_lookup::{AddrFamily, AddrInfoHints, LookupErrorKind, SockType, getaddrinfo};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use hyper_util::client::legacy::connect::dns::Name;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tower::Service;
+use tracing::debug;
 
+/// A thread starts when the others are busy, and ends when it has been idle for 10 s.
+pub const THREADS: usize = 8;
+
+/// Runs a lookup on one of the lookup threads. `None` if the system refused a thread.
+pub async fn on_thread<T: Send + 'static>(
+    lookup: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    /// Only its pool of blocking threads is used.
+    static POOL: LazyLock<Runtime> = LazyLock::new(|| {
+        Builder::new_current_thread()
+            .max_blocking_threads(THREADS)
+            .thread_name("lookup")
+            .build()
+            .expect("a runtime without drivers needs nothing from the system")
+    });
+    // Tokio panics if it gets no thread. In a task of its own, that is one failed lookup.
+    let task = tokio::spawn(async { POOL.spawn_blocking(lookup).await });
+    task.await.flatten().ok()
+}
+
+type Addresses = Result<Vec<SocketAddr>, Arc<io::Error>>;
+
+/// Resolves names for hyper's connector. Callers share the lookup in progress, so a name that
+/// hangs holds one thread however often it is tried.
+#[derive(Clone)]
+pub struct HttpResolver {
+    resolve: fn(&str) -> io::Result<Vec<SocketAddr>>,
+    running: Arc<Mutex<HashMap<Name, Shared<BoxFuture<'static, Addresses>>>>>,
+}
+
+impl HttpResolver {
+    pub fn system() -> Self {
+        static SYSTEM: LazyLock<HttpResolver> =
+            LazyLock::new(|| HttpResolver::new(|host| Ok((host, 0).to_socket_addrs()?.collect())));
+        SYSTEM.clone()
+    }
+
+    fn new(resolve: fn(&str) -> io::Result<Vec<SocketAddr>>) -> Self {
+        Self {
+            resolve,
+            running: Arc::default(),
+        }
+    }
+
+    /// The lookup is a task, so that it ends and is forgotten even if every caller has left.
+    fn start(&self, name: Name) -> Shared<BoxFuture<'static, Addresses>> {
+        let Self { resolve, running } = self.clone();
+        let task = tokio::spawn(async move {
+            let host = name.clone();
+            let found = on_thread(move || resolve(host.as_str())).await;
+            debug!(host = %name, ?found, "a host name was looked up");
+            running.lock().remove(&name);
+            found
+        });
+        async {
+            let found = task.await.ok().flatten();
+            let no_thread = || Err(io::Error::other("the system gave no thread for the lookup"));
+            found.unwrap_or_else(no_thread).map_err(Arc::new)
+        }
+        .boxed()
+        .shared()
+    }
+}
+
+impl Service<Name> for HttpResolver {
+    type Response = vec::IntoIter<SocketAddr>;
+    type Error = Arc<io::Error>;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, name: Name) -> Self::Future {
+        let mut running = self.running.lock();
+        let lookup = running
+            .entry(name)
+            .or_insert_with_key(|name| self.start(name.clone()))
+            .clone();
+        async { Ok(lookup.await?.into_iter()) }.boxed()
+    }
+}
+
+/// The outcome of looking up a cluster's name.
 #[derive(Debug, PartialEq)]
 pub enum Lookup {
     Found(Vec<IpAddr>),
     NoSuchName,
-    /// A name server failed or was silent, or the process was out of descriptors. The name may well exist.
+    /// A name server failed or was silent, or the process was out of descriptors. The name may well
+    /// exist.
     Failed,
 }
 
-/// `own_suffix` is the domain of the gateway's own name server, which leads `{id}-rest.{namespace}` to the gateway.
+/// Blocks, so call it through `on_thread`.
+///
+/// `own_suffix` is the domain of the gateway's own name server, which leads `{id}-rest.{namespace}`
+/// to the gateway.
 pub fn look_up(host: &str, own_suffix: Option<&str>) -> Lookup {
     if own_suffix.is_none() || !host.contains("-rest.") {
-        // glibc also says "no such name" when it has no descriptor, and when a search domain fails after the
-        // bare name was not found. Each full name, asked on its own, tells the difference.
+        // glibc also says "no such name" when it has no descriptor, and when a search domain fails
+        // after the bare name was not found. Each full name, asked on its own, tells the
+        // difference.
         match ask_system(host) {
             Lookup::NoSuchName => {}
             lookup => return lookup,
@@ -85,4 +185,52 @@ fn ask_system(name: &str) -> Lookup {
         }
     }
     Lookup::NoSuchName
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::time::Duration;
+
+    use tokio::time::timeout;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    #[test]
+    fn a_name_that_hangs_holds_one_lookup_thread_and_delays_nothing_else() {
+        static HANG: Mutex<()> = Mutex::new(());
+        static LOOKUPS: AtomicUsize = AtomicUsize::new(0);
+        let resolver = HttpResolver::new(|host| {
+            if host == "collector" {
+                drop(HANG.lock());
+                LOOKUPS.fetch_add(1, SeqCst);
+            }
+            Ok(vec![([127, 0, 0, 1], 0).into()])
+        });
+        let resolve = |host: &str| resolver.clone().oneshot(host.parse().unwrap());
+        let hang = HANG.lock();
+        let test = async {
+            for _ in 0..2 * THREADS {
+                let attempt = timeout(Duration::from_millis(1), resolve("collector"));
+                assert!(attempt.await.is_err());
+            }
+            assert_eq!(resolve("provider").await.unwrap().len(), 1);
+            tokio::task::spawn_blocking(|| ()).await.unwrap();
+
+            let waiting = resolver.clone().call("collector".parse().unwrap());
+            drop(hang);
+            assert_eq!(waiting.await.unwrap().len(), 1);
+            assert_eq!(LOOKUPS.load(SeqCst), 1);
+            assert_eq!(resolve("collector").await.unwrap().len(), 1);
+            assert_eq!(LOOKUPS.load(SeqCst), 2);
+        };
+        let runtime = Builder::new_current_thread()
+            .enable_time()
+            .max_blocking_threads(1)
+            .build()
+            .unwrap();
+        runtime.block_on(async { timeout(Duration::from_secs(30), test).await.unwrap() });
+    }
 }

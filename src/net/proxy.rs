@@ -1,24 +1,17 @@
-//! Reaches the API server through a proxy where kubectl would.
-//!
-//! kube's own proxy support is left off. It fails on a stray comma in `NO_PROXY`, does not match subdomains, and
-//! sends loopback addresses to the proxy.
+//! Chooses the proxy for a server as kubectl does, from `HTTPS_PROXY` and `NO_PROXY`.
 
 use std::env;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use http::Uri;
-use hyper::rt::{Read, Write};
-use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::TokioIo;
-use kube::Config;
-use kube::client::ConfigExt;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, Service, ServiceExt};
 
+use super::lookup::HttpResolver;
+
+/// A connection through whatever proxy and TLS it needed.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
@@ -29,68 +22,32 @@ impl Connection for Box<dyn Stream> {
     }
 }
 
-pub type Dialer = BoxCloneSyncService<Uri, TokioIo<Box<dyn Stream>>, BoxError>;
-
-pub fn connector(config: &Config) -> Result<Dialer> {
-    let proxy = match &config.proxy_url {
-        Some(url) => choose(
-            url,
-            &config.cluster_url,
-            &variable("HTTPS_PROXY"),
-            &variable("NO_PROXY"),
-        )?,
-        None => None,
-    };
-    let mut tcp = HttpConnector::new();
+/// Opens TCP connections, to a server or to its proxy.
+pub fn tcp_connector() -> HttpConnector<HttpResolver> {
+    let mut tcp = HttpConnector::new_with_resolver(HttpResolver::system());
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    tcp.set_connect_timeout(config.connect_timeout);
-    // A laptop that has slept must notice that its watches are gone.
-    tcp.set_keepalive(Some(Duration::from_secs(30)));
-    let Some(proxy) = proxy else {
-        return with_tls(tcp, config);
-    };
-    match proxy.uri().scheme_str() {
-        Some("http") => with_tls(tunnel(&proxy, tcp), config),
-        Some("https") => {
-            let mut for_proxy = config.clone();
-            for_proxy.tls_server_name = None;
-            with_tls(
-                tunnel(
-                    &proxy,
-                    for_proxy.rustls_https_connector_with_connector(tcp)?,
-                ),
-                config,
-            )
-        }
-        Some("socks5" | "socks5h") => {
-            let socks = SocksV5::new(proxy.uri().clone(), tcp);
-            match proxy.raw_auth() {
-                Some((user, password)) => {
-                    with_tls(socks.with_auth(user.into(), password.into()), config)
-                }
-                None => with_tls(socks, config),
-            }
-        }
-        _ => bail!(UNSUPPORTED),
-    }
+    tcp
 }
 
-// No message repeats the URL, which may hold a password.
-const UNSUPPORTED: &str =
+/// Does not repeat the URL, which may hold a password.
+pub const UNSUPPORTED: &str =
     "the proxy in HTTPS_PROXY or proxy-url needs an http://, https:// or socks5:// URL";
 
+/// In upper case, or else in lower case.
 fn variable(name: &str) -> String {
-    let values = [name.to_owned(), name.to_lowercase()]
-        .into_iter()
-        .filter_map(|name| env::var(name).ok());
-    values
-        .into_iter()
-        .find(|value| !value.is_empty())
+    let read = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    read(name)
+        .or_else(|| read(&name.to_lowercase()))
         .unwrap_or_default()
 }
 
-/// kube gives `url` from the kubeconfig's `proxy-url`, which has no exceptions, or else from `HTTPS_PROXY`.
+/// The proxy for an API server. kube takes `url` from the kubeconfig's `proxy-url`, which has no
+/// exceptions, or else from `HTTPS_PROXY`.
+pub fn from_kubeconfig(url: &Uri, server: &Uri) -> Result<Option<Intercept>> {
+    choose(url, server, &variable("HTTPS_PROXY"), &variable("NO_PROXY"))
+}
+
 fn choose(url: &Uri, server: &Uri, https_proxy: &str, no_proxy: &str) -> Result<Option<Intercept>> {
     let matcher = if https_proxy
         .parse::<Uri>()
@@ -136,21 +93,6 @@ pub fn tunnel<C>(proxy: &Intercept, connector: C) -> Tunnel<C> {
         Some(credentials) => tunnel.with_auth(credentials.clone()),
         None => tunnel,
     }
-}
-
-fn with_tls<C>(connector: C, config: &Config) -> Result<Dialer>
-where
-    C: Service<Uri> + Clone + Send + Sync + 'static,
-    C::Response: Connection + Read + Write + Send + Unpin + 'static,
-    C::Future: Send + 'static,
-    C::Error: Into<BoxError>,
-{
-    let boxed = |stream| TokioIo::new(Box::new(TokioIo::new(stream)) as Box<dyn Stream>);
-    Ok(BoxCloneSyncService::new(
-        config
-            .rustls_https_connector_with_connector(connector)?
-            .map_response(boxed),
-    ))
 }
 
 #[cfg(test)]

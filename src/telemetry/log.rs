@@ -19,7 +19,8 @@ pub fn init_log(log: &Log) -> io::Result<()> {
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    // Libraries stay silent: their failures are reported in our words, and their traces may hold secrets.
+    // Libraries stay silent: their failures are reported in our words, and their traces may hold
+    // secrets.
     let filter = Targets::new()
         .with_target(env!("CARGO_CRATE_NAME"), level)
         .with_targets([("access", Level::INFO), ("audit", Level::INFO)]);
@@ -37,10 +38,10 @@ pub fn init_log(log: &Log) -> io::Result<()> {
     Ok(())
 }
 
-/// Lets a line that clients can cause through once a second.
-pub struct Occasional(Mutex<Option<Instant>>);
+/// Limits a line that clients can cause to one a second.
+pub struct LogThrottle(Mutex<Option<Instant>>);
 
-impl Occasional {
+impl LogThrottle {
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }

@@ -10,12 +10,13 @@ use tracing_subscriber::fmt::MakeWriter;
 /// The name of an event that is never dropped: the audit line of a request that was sent.
 pub const MUST_KEEP: &str = "must keep";
 
-/// Beyond this many waiting bytes other lines are dropped, and beyond twice as many nothing more is sent that needs one.
-const ROOM: usize = 1024 * 1024;
+/// Beyond this many waiting bytes, ordinary lines are dropped. Beyond twice as many, requests that
+/// need an audit line are refused.
+const CAPACITY: usize = 1024 * 1024;
 /// A write that takes longer than this is waiting for the reader.
 const BLOCKED: Duration = Duration::from_millis(10);
 /// How long a request, or the exit, waits for a blocked write.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 struct Backlog {
     bytes: Vec<u8>,
@@ -63,7 +64,7 @@ impl Write for LogQueue {
     /// The formatter gives a whole line at a time.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut backlog = BACKLOG.lock();
-        if self.may_drop && backlog.bytes.len() > ROOM {
+        if self.may_drop && backlog.bytes.len() > CAPACITY {
             backlog.dropped += 1;
         } else {
             backlog.bytes.extend_from_slice(line);
@@ -101,21 +102,17 @@ fn write_for_ever() {
 pub async fn log_is_flowing() -> bool {
     let asked = Instant::now();
     loop {
-        let (blocked_for, is_full, has_failed) = {
+        {
             let backlog = BACKLOG.lock();
-            (
-                backlog
-                    .writing_since
-                    .map_or(Duration::ZERO, |since| since.elapsed()),
-                backlog.bytes.len() > 2 * ROOM,
-                backlog.has_failed,
-            )
-        };
-        if has_failed || blocked_for.max(asked.elapsed()) > PATIENCE {
-            return false;
-        }
-        if blocked_for < BLOCKED && !is_full {
-            return true;
+            let blocked_for = backlog
+                .writing_since
+                .map_or(Duration::ZERO, |since| since.elapsed());
+            if backlog.has_failed || blocked_for.max(asked.elapsed()) > LONGEST_WAIT {
+                return false;
+            }
+            if blocked_for < BLOCKED && backlog.bytes.len() <= 2 * CAPACITY {
+                return true;
+            }
         }
         tokio::time::sleep(BLOCKED).await;
     }
@@ -129,5 +126,5 @@ pub fn dropped_log_lines() -> u64 {
 pub fn flush_log() {
     let is_busy =
         |backlog: &mut Backlog| !backlog.bytes.is_empty() || backlog.writing_since.is_some();
-    CHANGED.wait_while_for(&mut BACKLOG.lock(), is_busy, PATIENCE);
+    CHANGED.wait_while_for(&mut BACKLOG.lock(), is_busy, LONGEST_WAIT);
 }

@@ -1,4 +1,5 @@
-//! The process-wide metrics. A cluster's own are kept with it and read at each scrape, so they go when it does.
+//! The process-wide metrics. A cluster's own are kept with it and read at each scrape, so they go
+//! when it does.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -18,7 +19,7 @@ pub struct Metrics {
     durations: HistogramVec,
     /// Saves a label lookup for each request. The last is for the gateway's own routes.
     duration_of: [OnceLock<Histogram>; Operation::COUNT + 1],
-    /// StatusCounts that reached no cluster.
+    /// The responses to requests that reached no cluster.
     pub unrouted: StatusCounts,
     pub rejections: IntCounterVec,
     pub shared_reads: IntCounter,
@@ -112,11 +113,11 @@ impl Metrics {
             .observe(took.as_secs_f64());
     }
 
-    pub fn reloaded(&self, well: bool) {
+    pub fn reloaded(&self, succeeded: bool) {
         self.reloads
-            .with_label_values(&[if well { "success" } else { "failure" }])
+            .with_label_values(&[if succeeded { "success" } else { "failure" }])
             .inc();
-        self.last_reload.set(well.into());
+        self.last_reload.set(succeeded.into());
     }
 
     pub fn gather(&self) -> Vec<MetricFamily> {

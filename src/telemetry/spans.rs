@@ -1,5 +1,7 @@
-//! Exports spans over OTLP. They wait in a queue of fixed size, so a collector that is away costs only spans.
+//! Exports spans over OTLP. They wait in a queue of fixed size, so an unreachable collector costs
+//! only spans.
 
+use std::env;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,16 +15,19 @@ use opentelemetry_http::{HeaderExtractor, HeaderInjector, HttpClient, HttpError}
 use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::resource::{EnvResourceDetector, TelemetryResourceDetector};
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span};
 use tokio::runtime::Handle;
 use tracing::warn;
 
-use super::log::Occasional;
+use super::log::LogThrottle;
 use crate::config::Tracing;
 use crate::net::https::{Https, in_time};
 use crate::net::tls::Connector;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
+/// Kubernetes kills the process 5 s after `shutdown.timeout`, by default.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Spans {
     provider: SdkTracerProvider,
@@ -30,10 +35,15 @@ pub struct Spans {
 }
 
 impl Spans {
+    /// OpenTelemetry's standard switch, which its Rust SDK does not read.
+    pub fn are_disabled() -> bool {
+        env::var("OTEL_SDK_DISABLED").is_ok_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
     /// Call this on the control thread, which then sends the batches.
     pub fn start(section: &Tracing, tls: Connector) -> Result<Self> {
         let collector = Collector {
-            https: Https(tls),
+            https: Https::new(tls),
             control: Handle::current(),
         };
         let base = section
@@ -46,15 +56,9 @@ impl Spans {
             .with_http()
             .with_http_client(collector)
             .with_endpoint(format!("{base}/v1/traces"));
-        let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| NAME.into());
-        let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-        let resource = Resource::builder()
-            .with_service_name(name)
-            .with_attribute(version)
-            .build();
         let provider = SdkTracerProvider::builder()
             .with_batch_exporter(exporter.build()?)
-            .with_resource(resource)
+            .with_resource(resource())
             .build();
         Ok(Self {
             tracer: provider.tracer(NAME),
@@ -78,13 +82,25 @@ impl Spans {
 
     /// Waits briefly for the last spans to be sent.
     pub async fn flush(&'static self) {
-        let _ = tokio::task::spawn_blocking(|| {
-            self.provider.shutdown_with_timeout(Duration::from_secs(1))
-        })
-        .await;
+        let _ = tokio::task::spawn_blocking(|| self.provider.shutdown_with_timeout(FLUSH_TIMEOUT))
+            .await;
     }
 }
 
+/// Later values win: ours, then `OTEL_RESOURCE_ATTRIBUTES`, then `OTEL_SERVICE_NAME`.
+fn resource() -> Resource {
+    let builder = Resource::builder_empty()
+        .with_service_name(NAME)
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+        .with_detector(Box::new(TelemetryResourceDetector))
+        .with_detector(Box::new(EnvResourceDetector::new()));
+    match env::var("OTEL_SERVICE_NAME") {
+        Ok(name) if !name.is_empty() => builder.with_service_name(name).build(),
+        _ => builder.build(),
+    }
+}
+
+/// The SDK exports from a thread without a runtime, so the requests are sent by the control thread.
 #[derive(Debug)]
 struct Collector {
     https: Https,
@@ -97,7 +113,7 @@ impl HttpClient for Collector {
         &self,
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Bytes>, HttpError> {
-        static WARNING: Occasional = Occasional::new();
+        static WARNING: LogThrottle = LogThrottle::new();
         let https = self.https.clone();
         let outcome = self
             .control
@@ -111,7 +127,8 @@ impl HttpClient for Collector {
         if let Some(error) = cause.filter(|_| WARNING.is_due()) {
             warn!(
                 error,
-                "spans cannot be exported; tracing.otlp_endpoint takes OTLP over HTTP, usually on port 4318"
+                "spans cannot be exported; tracing.otlp_endpoint takes OTLP over HTTP, usually on \
+                 port 4318"
             );
         }
         Ok(outcome?.map(Bytes::from))

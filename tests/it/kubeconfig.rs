@@ -1,4 +1,5 @@
-//! How the gateway reaches Kubernetes, and what it serves meanwhile. `scripts/e2e` has the real API server.
+//! How the gateway reaches Kubernetes, and what it serves meanwhile. `scripts/e2e` has the real API
+//! server.
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpListener;

@@ -23,6 +23,7 @@ mod jwts;
 mod kubeconfig;
 mod limits;
 mod memory;
+mod modules;
 mod name_server;
 mod oidc;
 mod openapi;

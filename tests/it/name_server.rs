@@ -75,7 +75,8 @@ fn only_clusters_that_can_be_served_on_their_port_and_scheme_are_answered() {
             "{direct}"
         );
     }
-    // One failed request is enough to send the operator around the gateway, and a probe brings it back.
+    // One failed request is enough to send the operator around the gateway, and a probe brings it
+    // back.
     let mapped_name = "mapped-rest.prod.flink-gateway.internal.";
     mapped.stop();
     gateway

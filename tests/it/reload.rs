@@ -229,3 +229,24 @@ fn a_request_that_waits_while_its_cluster_is_removed_or_gets_another_prefix_is_n
         assert_eq!(flink.heads(), 1);
     }
 }
+
+#[test]
+fn a_sites_token_file_is_read_as_the_site_reads_it() {
+    const TOKENS: &str = "# until Friday\r\n\r\nthe-hubs-token-0123\r\nthe-next-token-0123\r\n";
+    let site = Flink::echo();
+    let gateway = Gateway::start_in(
+        Folder::with(&[("token", TOKENS)]),
+        &format!(
+            "fleet: {{poll_interval: 1s}}\nsites: {{eu: {{url: 'http://{}', token_file: token}}}}",
+            site.address
+        ),
+    );
+    wait_until("the site was polled", || !site.seen().is_empty());
+    assert_eq!(
+        site.seen()[0].header("authorization"),
+        Some("Bearer the-hubs-token-0123")
+    );
+
+    gateway.reload("failure", |folder| folder.write("token", "# none yet\n"));
+    gateway.wait_for_log("has only comments");
+}

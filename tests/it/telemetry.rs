@@ -93,12 +93,9 @@ fn a_change_whose_client_left_is_still_audited() {
     );
     wait_until("both have arrived", || flink.heads() == 2);
     drop((closed, reset));
-    assert_eq!(
-        gateway.wait_for_log(r#""stop""#)["outcome"],
-        "client-left-after-sending"
-    );
-    // In HTTP/1 a close may be only a half-close, so the request runs to its end.
+    // Each runs to its end, and is audited with Flink's response.
     gate.open();
+    assert_eq!(gateway.wait_for_log(r#""stop""#)["outcome"], "ok");
     assert_eq!(gateway.wait_for_log("run_jar")["outcome"], "ok");
 }
 
@@ -126,4 +123,33 @@ fn a_response_that_is_cut_off_is_counted_and_logged_as_such() {
         .map(|series| gateway.metric(series)),
         [1.0; 2]
     );
+}
+
+#[test]
+fn the_debug_level_shows_our_lines_and_none_of_a_library() {
+    let flink = Flink::echo();
+    for (yaml, flags, is_debug) in [
+        ("log: {level: debug}", &[][..], true),
+        ("", &["--log-level", "debug"], true),
+        ("", &[], false),
+    ] {
+        let folder = Folder::with(&[]);
+        folder.configure(&format!(
+            "clusters: {{a: {{url: '{}'}}}}\n{yaml}",
+            flink.address
+        ));
+        let mut command = program();
+        command.args(flags);
+        let gateway = Gateway::run(command, folder);
+        gateway.get("/clusters/a/jobmanager/log");
+        gateway.wait_for_log(r#""audit""#);
+
+        let mut debug = gateway.log();
+        debug.retain(|line| line["level"] == "DEBUG");
+        assert_eq!(!debug.is_empty(), is_debug, "{yaml} {flags:?}");
+        for line in debug {
+            let target = line["target"].as_str().unwrap();
+            assert!(target.starts_with("flink_rest_gateway"), "{line}");
+        }
+    }
 }

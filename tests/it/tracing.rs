@@ -63,3 +63,45 @@ fn a_span_continues_the_callers_trace_and_a_collector_that_hangs_costs_no_reques
     assert!(passed_on.starts_with(&format!("00-{TRACE}-")) && passed_on != parent);
     wait_until("a batch has come", || collector.count("/v1/traces") > 0);
 }
+
+/// What a collector with a host name has received of one request, once the gateway has exited.
+fn exported_with(variables: &[(&str, &str)]) -> String {
+    let flink = Flink::echo();
+    let collector = Flink::start_at(([127, 0, 0, 1], 0).into(), None, |_, peer| {
+        peer.respond(200, &[], "")
+    });
+    let folder = Folder::with(&[]);
+    folder.configure(&format!(
+        "clusters: {{a: {{url: '{}'}}}}\nlog: {{access: true}}\n\
+         tracing: {{otlp_endpoint: 'http://localhost:{}'}}",
+        flink.address,
+        collector.address.port()
+    ));
+    let mut command = program();
+    // No batch is due before the exit.
+    command.env("OTEL_BSP_SCHEDULE_DELAY", "600000");
+    command.envs(variables.iter().copied());
+    let mut gateway = Gateway::run(command, folder);
+    assert_eq!(gateway.get("/clusters/a/jobs").status(), 200);
+    gateway.wait_for_log("/clusters/a/jobs");
+    gateway.signal("TERM");
+    assert!(gateway.wait_for_exit().success());
+    collector.seen().iter().map(Message::text).collect()
+}
+
+#[test]
+fn the_last_spans_reach_a_collector_with_a_host_name_after_sigterm() {
+    assert!(exported_with(&[]).contains("/clusters/a/jobs"));
+}
+
+#[test]
+fn the_standard_variables_name_the_service_or_turn_tracing_off() {
+    let attributes = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=from-attributes");
+    let exported = exported_with(&[attributes, ("OTEL_SDK_DISABLED", "false")]);
+    assert!(exported.contains("from-attributes"), "{exported}");
+
+    let exported = exported_with(&[attributes, ("OTEL_SERVICE_NAME", "from-name")]);
+    assert!(exported.contains("from-name") && !exported.contains("from-attributes"));
+
+    assert_eq!(exported_with(&[("OTEL_SDK_DISABLED", "True")]), "");
+}

@@ -67,7 +67,7 @@ impl Issuer {
         files: &mut Files,
         earlier: &[Arc<Self>],
     ) -> Result<Arc<Self>> {
-        let https = Https(Connector::trusting(ca_file, files)?);
+        let https = Https::new(Connector::trusting(ca_file, files)?);
         let same = earlier
             .iter()
             .find(|issuer| issuer.url == *url && issuer.https == https)

@@ -24,21 +24,26 @@ pub(super) fn active_cluster(
             .parse::<ClusterName>()
             .ok()
     };
-    let names = [name_of("blue")?, name_of("green")?];
-    let children = names
-        .each_ref()
-        .map(|name| managed.get(name).and_then(Managed::deployment));
-    let side = |index: usize| match children[index] {
+    let blue = name_of("blue")?;
+    let green = name_of("green")?;
+    let deployment = |name: &ClusterName| managed.get(name).and_then(Managed::deployment);
+    let knows_deployments = deployment(&blue).is_some() || deployment(&green).is_some();
+    let side = |name: &ClusterName| match deployment(name) {
         Some(child) if child.is_retired => Side::Retired,
         Some(_) => Side::Present,
-        // A Service may outlast its deployment, so it counts only while the deployments are not known.
-        None if children.iter().all(Option::is_none) && has_service(&names[index]) => Side::Present,
+        // A Service may outlast its deployment, so it counts only while no deployment is known.
+        None if !knows_deployments && has_service(name) => Side::Present,
         None => Side::Absent,
     };
-    name_of(active_side(&parent.lifecycle_state, side(0), side(1)))
+    name_of(active_side(
+        &parent.lifecycle_state,
+        side(&blue),
+        side(&green),
+    ))
 }
 
-/// The suffix of the active side's name. The operator deletes the old side before it calls the new one active.
+/// The suffix of the active side's name. The operator deletes the old side before it calls the new
+/// one active.
 fn active_side(state: &str, blue: Side, green: Side) -> &'static str {
     let is_blue = match state {
         "ACTIVE_BLUE" | "SAVEPOINTING_BLUE" => true,

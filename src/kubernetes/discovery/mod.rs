@@ -6,6 +6,7 @@ mod rights;
 mod service;
 mod slice;
 mod watch;
+mod watch_state;
 
 use std::collections::HashMap;
 use std::collections::btree_map::BTreeMap;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::Client;
 use prometheus::IntGauge;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -23,12 +25,13 @@ use resource::{FlinkBlueGreenDeployment, FlinkDeployment, FlinkSessionJob};
 pub use service::FlinkService;
 pub use slice::PodAddress;
 use slice::Slice;
-use watch::{Progress, Scope, Watch};
+use watch::Watch;
+use watch_state::{Progress, Scope};
 
 use crate::config::{Dial, Kubernetes};
 use crate::flink::ClusterName;
 use crate::flink::operator::{Managed, ManagedClusters, OperatorResource, ResourceKind};
-use crate::kubernetes::ApiServer;
+use crate::kubernetes::api_server::ApiServer;
 
 /// A selector cannot say "or", so each kind of Service has watches of its own.
 const SELECTORS: [&str; 3] = [
@@ -37,8 +40,10 @@ const SELECTORS: [&str; 3] = [
     "flink-rest-gateway/enabled=true",
 ];
 
-/// Kubernetes copies a Service's labels to its EndpointSlices only if the Service has a selector. These are the rest.
-const HAND_MADE_SLICES: &str = "kubernetes.io/service-name,endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io";
+/// Kubernetes copies a Service's labels to its EndpointSlices only if the Service has a selector.
+/// These are the rest.
+const HAND_MADE_SLICES: &str = "kubernetes.io/service-name,\
+    endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io";
 /// After this, a namespace that is slow or failing no longer keeps the others from being served.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -61,11 +66,37 @@ pub struct Discovery {
 struct Watches {
     services: Vec<Watch<FlinkService>>,
     slices: Vec<Watch<Slice>>,
-    /// Deployments come first. Nothing waits for these.
+    /// Deployments come first, since a blue/green name is resolved from them. Readiness waits for
+    /// none of these.
     resources: [Watch<OperatorResource>; 3],
 }
 
 impl Watches {
+    /// `scope` has no selector and is optional, as the watches of the operator's resources are.
+    fn start(scope: &Scope, selectors: &[String], failing: &IntGauge) -> Self {
+        let required = |selector: &str| Scope {
+            selector: selector.into(),
+            failing: Some(failing.clone()),
+            ..scope.clone()
+        };
+        let selectors = selectors.iter().map(String::as_str);
+        Self {
+            services: selectors
+                .clone()
+                .map(|selector| Watch::start::<Service>(required(selector), FlinkService::of))
+                .collect(),
+            slices: selectors
+                .chain([HAND_MADE_SLICES])
+                .map(|selector| Watch::start::<EndpointSlice>(required(selector), Slice::of))
+                .collect(),
+            resources: [
+                Watch::start(scope.clone(), FlinkDeployment::summary),
+                Watch::start(scope.clone(), FlinkSessionJob::summary),
+                Watch::start(scope.clone(), FlinkBlueGreenDeployment::summary),
+            ],
+        }
+    }
+
     fn progress(&self) -> impl Iterator<Item = Progress> {
         self.services
             .iter()
@@ -78,82 +109,66 @@ impl Watches {
     }
 }
 
+/// `None` stands for all namespaces.
+async fn namespaces_to_watch(
+    section: &Kubernetes,
+    client: &Client,
+    selectors: &[String],
+) -> Result<Vec<Option<String>>> {
+    let mut named: Vec<String> = section
+        .namespaces
+        .iter()
+        .map(|namespace| namespace.as_str().into())
+        .collect();
+    if named.is_empty() && section.dial == Dial::ApiServer {
+        let asking = rights::usable_namespaces(client, selectors);
+        named = timeout(2 * FIRST_LIST_TIMEOUT, asking)
+            .await
+            .context("the API server does not respond; try kubectl auth whoami")??;
+    }
+    if named.is_empty() {
+        return Ok(vec![None]);
+    }
+    Ok(named.into_iter().map(Some).collect())
+}
+
 impl Discovery {
     pub async fn start(section: &Kubernetes, failing: &IntGauge) -> Result<Self> {
         let api_server = ApiServer::get().await?;
-        let (client, changed) = (api_server.client(), Arc::<Notify>::default());
+        let client = api_server.client();
+        let changed = Arc::<Notify>::default();
         let extra = section
             .label_selector
             .as_deref()
             .filter(|extra| !extra.is_empty());
         let selectors = SELECTORS
             .map(|selector| extra.map_or(selector.into(), |extra| format!("{selector},{extra}")));
-        let watch = |namespace: Option<&str>| {
-            let scope = |selector: &str| Scope {
-                client: client.clone(),
-                namespace: namespace.map(String::from),
-                selector: selector.into(),
-                changed: changed.clone(),
-                failing: Some(failing.clone()),
-            };
-            let selectors = selectors.iter().map(String::as_str);
-            let services = selectors
-                .clone()
-                .map(|selector| Watch::start::<Service>(scope(selector), FlinkService::of));
-            let slices = selectors.chain([HAND_MADE_SLICES]);
-            let slices =
-                slices.map(|selector| Watch::start::<EndpointSlice>(scope(selector), Slice::of));
-            let optional = || Scope {
-                failing: None,
-                ..scope("")
-            };
-            let resources = [
-                Watch::start(optional(), FlinkDeployment::summary),
-                Watch::start(optional(), FlinkSessionJob::summary),
-                Watch::start(optional(), FlinkBlueGreenDeployment::summary),
-            ];
-            Watches {
-                services: services.collect(),
-                slices: slices.collect(),
-                resources,
-            }
-        };
-        let mut named: Vec<String> = section
-            .namespaces
-            .iter()
-            .map(|namespace| namespace.as_str().into())
-            .collect();
-        if named.is_empty() && section.dial == Dial::ApiServer {
-            let asking = timeout(
-                2 * FIRST_LIST_TIMEOUT,
-                rights::usable_namespaces(&client, &selectors),
-            );
-            named = asking
-                .await
-                .context("the API server does not respond; try kubectl auth whoami")??;
-        }
-        let all = named.is_empty().then_some(None);
-        let namespaces = named
-            .iter()
-            .map(|namespace| Some(namespace.as_str()))
-            .chain(all)
-            .map(watch)
-            .collect();
 
-        let (first_list_deadline, at_deadline) =
-            (Instant::now() + FIRST_LIST_TIMEOUT, changed.clone());
+        let mut namespaces = Vec::new();
+        for namespace in namespaces_to_watch(section, &client, &selectors).await? {
+            let scope = Scope {
+                client: client.clone(),
+                namespace,
+                selector: String::new(),
+                changed: changed.clone(),
+                failing: None,
+            };
+            namespaces.push(Watches::start(&scope, &selectors, failing));
+        }
+
+        let first_list_deadline = Instant::now() + FIRST_LIST_TIMEOUT;
+        let at_deadline = changed.clone();
         tokio::spawn(async move {
             sleep_until(first_list_deadline).await;
             at_deadline.notify_one();
         });
-        let (dial, has_label_selector) = (section.dial, extra.is_some());
         Ok(Self {
             api_server,
-            dial,
+            dial: section.dial,
             namespaces,
             changed,
             first_list_deadline,
-            has_label_selector,
+            has_label_selector: extra.is_some(),
         })
     }
 
@@ -161,7 +176,8 @@ impl Discovery {
         self.changed.notified().await;
     }
 
-    /// Whether to start serving: a namespace is listed, and none of the others is worth waiting for. It stays true.
+    /// Whether to start serving: a namespace is listed, and none of the others is worth waiting
+    /// for. It stays true.
     pub fn has_listed(&self) -> bool {
         let is_settled = |watches: &Watches| {
             watches.has_listed() || watches.progress().any(|progress| progress.was_refused)
@@ -171,7 +187,8 @@ impl Discovery {
                 || self.first_list_deadline <= Instant::now())
     }
 
-    /// Whether there may be clusters that `clusters` lacks, because a watch has no list yet or is failing.
+    /// Whether there may be clusters that `clusters` lacks, because a watch has no list yet or is
+    /// failing.
     pub fn is_partial(&self) -> bool {
         self.namespaces
             .iter()
@@ -179,7 +196,8 @@ impl Discovery {
             .any(|progress| !progress.has_listed || progress.is_failing)
     }
 
-    /// The operator's resources, by cluster. A label selector speaks of Services, so with one only theirs count.
+    /// The operator's resources, by cluster. A label selector speaks of Services, so with one only
+    /// theirs count.
     pub fn managed(&self, discovered: &[Discovered]) -> ManagedClusters {
         let mut managed = BTreeMap::<_, Managed>::new();
         let has_service = |name: &ClusterName| {

@@ -17,6 +17,7 @@ pub(super) type FlinkSessionJob = Object<{ ResourceKind::FlinkSessionJob as usiz
 pub(super) type FlinkBlueGreenDeployment =
     Object<{ ResourceKind::FlinkBlueGreenDeployment as usize }>;
 
+/// `KIND` is a `ResourceKind`, as a number: kube needs a type for each kind.
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Object<const KIND: usize> {
     metadata: ObjectMeta,
@@ -55,11 +56,9 @@ impl<const KIND: usize> Object<KIND> {
     const KIND: ResourceKind = ResourceKind::VARIANTS[KIND];
 
     pub fn summary(&self) -> Option<OperatorResource> {
-        let (name, spec, status) = (
-            self.name_any(),
-            self.spec.clone().unwrap_or_default(),
-            self.status.clone().unwrap_or_default(),
-        );
+        let name = self.name_any();
+        let spec = self.spec.clone().unwrap_or_default();
+        let status = self.status.clone().unwrap_or_default();
         let deployment = if Self::KIND == ResourceKind::FlinkSessionJob {
             spec.deployment_name.as_ref()?
         } else {

@@ -11,14 +11,36 @@ use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::api::{ListParams, PostParams};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
-use tracing::info;
+use tracing::{debug, info};
 
 const AT_ONCE: usize = 16;
-/// Verb, group, resource and subresource.
-const NEEDED: [[&str; 4]; 3] = [
-    ["get", "", "pods", "proxy"],
-    ["list", "", "services", ""],
-    ["list", "discovery.k8s.io", "endpointslices", ""],
+
+struct Right {
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    subresource: &'static str,
+}
+
+const NEEDED: [Right; 3] = [
+    Right {
+        verb: "get",
+        group: "",
+        resource: "pods",
+        subresource: "proxy",
+    },
+    Right {
+        verb: "list",
+        group: "",
+        resource: "services",
+        subresource: "",
+    },
+    Right {
+        verb: "list",
+        group: "discovery.k8s.io",
+        resource: "endpointslices",
+        subresource: "",
+    },
 ];
 
 /// Empty if the rights hold in all of them.
@@ -26,7 +48,8 @@ pub(super) async fn usable_namespaces(
     client: &Client,
     selectors: &[String],
 ) -> Result<Vec<String>> {
-    let silent = "the API server does not respond, or refuses the kubeconfig's login; try kubectl auth whoami";
+    let silent = "the API server does not respond, or refuses the kubeconfig's login; try kubectl \
+         auth whoami";
     if has_rights(client, None).await.context(silent)? {
         return Ok(Vec::new());
     }
@@ -47,8 +70,8 @@ pub(super) async fn usable_namespaces(
         .collect();
     ensure!(
         !usable.is_empty(),
-        "no namespace was found in which you may list services and endpointslices and get pods/proxy; \
-         name yours with --kubernetes-namespace, or ask for the `edit` role there"
+        "no namespace was found in which you may list services and endpointslices and get \
+         pods/proxy; name yours with --kubernetes-namespace, or ask for the `edit` role there"
     );
     info!(
         namespaces = usable.join(","),
@@ -59,14 +82,12 @@ pub(super) async fn usable_namespaces(
 
 async fn has_rights(client: &Client, namespace: Option<&str>) -> kube::Result<bool> {
     for needed in NEEDED {
-        let [verb, group, resource, subresource] = needed.map(|text| Some(text.to_owned()));
-        let namespace = namespace.map(String::from);
         let asked = ResourceAttributes {
-            verb,
-            group,
-            resource,
-            subresource,
-            namespace,
+            verb: Some(needed.verb.into()),
+            group: Some(needed.group.into()),
+            resource: Some(needed.resource.into()),
+            subresource: Some(needed.subresource.into()),
+            namespace: namespace.map(String::from),
             ..Default::default()
         };
         let spec = SelfSubjectAccessReviewSpec {
@@ -81,13 +102,18 @@ async fn has_rights(client: &Client, namespace: Option<&str>) -> kube::Result<bo
             .create(&PostParams::default(), &review)
             .await?;
         if !review.status.is_some_and(|status| status.allowed) {
+            debug!(
+                namespace,
+                needed.verb, needed.resource, "a right is missing"
+            );
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-/// Kubernetes cannot say where someone has rights, so this takes every name that they can see or have written down.
+/// Kubernetes cannot say where someone has rights, so this takes every name that they can see or
+/// have written down.
 async fn candidates(client: &Client, selectors: &[String]) -> BTreeSet<String> {
     let contexts = Kubeconfig::read()
         .map(|config| config.contexts)

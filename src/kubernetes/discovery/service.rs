@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use kube::ResourceExt;
-use tracing::warn;
+use tracing::{debug, warn};
 
-use crate::config::{HostName, Own, Scheme, Tuning};
+use crate::config::{ClusterLayer, HostName, Scheme, Tuning};
 use crate::flink::ClusterName;
 
-const OURS: &str = "flink-rest-gateway/";
+const ANNOTATION_PREFIX: &str = "flink-rest-gateway/";
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,58 +44,36 @@ struct Annotations {
 
 impl FlinkService {
     pub(super) fn of(service: &Service) -> Option<Self> {
-        let (name, namespace) = (service.name_any(), service.namespace()?);
-        let label = |key: &str| service.labels().get(key).map(String::as_str);
-        // The internal Service has the same labels; its name and ports tell it apart.
-        let named_after = |key, suffix| {
-            name.strip_suffix(suffix)
-                .filter(|id| label(key) == Some(*id))
-        };
-        let apache = matches!(
-            label("type"),
-            Some("flink-native-kubernetes" | "flink-standalone-kubernetes")
-        );
-        let spotify = label("app") == Some("flink") && label("component") == Some("jobmanager");
-        let (kind, id) = match (
-            named_after("app", "-rest"),
-            named_after("cluster", "-jobmanager"),
-            label("flink-rest-gateway/enabled"),
-        ) {
-            (Some(id), ..) if apache => (Kind::Apache, id),
-            (_, Some(id), _) if spotify => (Kind::Spotify, id),
-            (.., Some("true")) => (Kind::OptedIn, name.strip_suffix("-rest").unwrap_or(&name)),
-            _ => return None,
+        let name = service.name_any();
+        let namespace = service.namespace()?;
+        let Some((kind, id)) = recognize(service, &name) else {
+            debug!(
+                namespace,
+                name, "a Service with Flink's labels is not a REST endpoint"
+            );
+            return None;
         };
         let cluster: ClusterName = format!("{id}.{namespace}").parse().ok()?;
         let annotations = Annotations::of(service, &cluster);
 
-        let ports = service.spec.as_ref()?.ports.as_deref().unwrap_or_default();
-        let find = |wanted: &str| {
-            ports.iter().find(|port| {
-                port.name.as_deref() == Some(wanted) || wanted.parse() == Ok(port.port)
-            })
+        let spec = service.spec.as_ref()?;
+        let ports = spec.ports.as_deref().unwrap_or_default();
+        let Some(port) = rest_port(ports, kind, annotations.port.as_deref()) else {
+            if kind == Kind::OptedIn || annotations.port.is_some() {
+                warn!(
+                    %cluster,
+                    "the Service's REST port is unclear, so it is not served; name it in the \
+                     annotation {ANNOTATION_PREFIX}port"
+                );
+            } else {
+                debug!(%cluster, "the Service has no port named rest or ui, so it is not served");
+            }
+            return None;
         };
-        let port: Option<&ServicePort> = match (&annotations.port, kind) {
-            (Some(wanted), _) => find(wanted),
-            (None, Kind::Apache) => find("rest"),
-            (None, Kind::Spotify) => find("ui"),
-            (None, Kind::OptedIn) => find("rest")
-                .or(find("ui"))
-                .or(find("8081"))
-                .or(ports.first().filter(|_| ports.len() == 1)),
-        };
-        if port.is_none() && (kind == Kind::OptedIn || annotations.port.is_some()) {
-            warn!(%cluster, "the Service's REST port is unclear, so it is not served; name it in the annotation {OURS}port");
-        }
         Some(Self {
-            port: port?.port.try_into().ok()?,
-            port_name: port?.name.clone().unwrap_or_default(),
-            cluster_ip: service
-                .spec
-                .as_ref()?
-                .cluster_ip
-                .as_ref()
-                .and_then(|ip| ip.parse().ok()),
+            port: port.port.try_into().ok()?,
+            port_name: port.name.clone().unwrap_or_default(),
+            cluster_ip: spec.cluster_ip.as_ref().and_then(|ip| ip.parse().ok()),
             uid: service.uid(),
             service: name,
             cluster,
@@ -105,14 +83,14 @@ impl FlinkService {
         })
     }
 
-    pub fn own_layer(&self) -> Own<'_> {
+    pub fn layer(&self) -> ClusterLayer<'_> {
         let Annotations {
             tuning,
             scheme,
             server_name,
             ..
         } = &self.annotations;
-        Own::Annotations {
+        ClusterLayer::Annotations {
             tuning,
             scheme: *scheme,
             server_name: server_name.as_ref(),
@@ -120,11 +98,56 @@ impl FlinkService {
     }
 }
 
+/// The kind of Service and its cluster's id. Flink's internal Service has the same labels as the
+/// REST one, so the name must fit too.
+fn recognize<'a>(service: &Service, name: &'a str) -> Option<(Kind, &'a str)> {
+    let label = |key: &str| service.labels().get(key).map(String::as_str);
+    let named_after = |key, suffix| {
+        name.strip_suffix(suffix)
+            .filter(|id| label(key) == Some(*id))
+    };
+    let is_apache = matches!(
+        label("type"),
+        Some("flink-native-kubernetes" | "flink-standalone-kubernetes")
+    );
+    if is_apache && let Some(id) = named_after("app", "-rest") {
+        return Some((Kind::Apache, id));
+    }
+    let is_spotify = label("app") == Some("flink") && label("component") == Some("jobmanager");
+    if is_spotify && let Some(id) = named_after("cluster", "-jobmanager") {
+        return Some((Kind::Spotify, id));
+    }
+    let has_opted_in = label("flink-rest-gateway/enabled") == Some("true");
+    has_opted_in.then(|| (Kind::OptedIn, name.strip_suffix("-rest").unwrap_or(name)))
+}
+
+/// `annotated` is a port's name or number.
+fn rest_port<'a>(
+    ports: &'a [ServicePort],
+    kind: Kind,
+    annotated: Option<&str>,
+) -> Option<&'a ServicePort> {
+    let find = |wanted: &str| {
+        ports
+            .iter()
+            .find(|port| port.name.as_deref() == Some(wanted) || wanted.parse() == Ok(port.port))
+    };
+    match (annotated, kind) {
+        (Some(wanted), _) => find(wanted),
+        (None, Kind::Apache) => find("rest"),
+        (None, Kind::Spotify) => find("ui"),
+        (None, Kind::OptedIn) => find("rest")
+            .or(find("ui"))
+            .or(find("8081"))
+            .or(ports.first().filter(|_| ports.len() == 1)),
+    }
+}
+
 impl Annotations {
     fn of(service: &Service, cluster: &ClusterName) -> Self {
         let mut this = Self::default();
         for (annotation, value) in service.annotations() {
-            let Some(key) = annotation.strip_prefix(OURS) else {
+            let Some(key) = annotation.strip_prefix(ANNOTATION_PREFIX) else {
                 continue;
             };
             let value = value.trim();
@@ -145,5 +168,35 @@ impl Annotations {
             }
         }
         this
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn served(name: &str, labels: &Value, port: &str) -> Option<String> {
+        let service = json!({
+            "metadata": {"name": name, "namespace": "shop", "labels": labels},
+            "spec": {"ports": [{"name": "rpc", "port": 6123}, {"name": port, "port": 8000}]},
+        });
+        let found = FlinkService::of(&serde_json::from_value(service).unwrap())?;
+        Some(format!("{}:{}", found.cluster, found.port))
+    }
+
+    #[test]
+    fn only_the_rest_service_of_a_cluster_is_served() {
+        let apache = json!({"type": "flink-native-kubernetes", "app": "a"});
+        let spotify = json!({"app": "flink", "component": "jobmanager", "cluster": "a"});
+        let opted_in = json!({"flink-rest-gateway/enabled": "true"});
+        let expected = Some("a.shop:8000".into());
+        assert_eq!(served("a-rest", &apache, "rest"), expected);
+        assert_eq!(served("a-jobmanager", &spotify, "ui"), expected);
+        assert_eq!(served("a", &opted_in, "ui"), expected);
+        assert_eq!(served("a", &apache, "rest"), None);
+        assert_eq!(served("b-rest", &apache, "rest"), None);
+        assert_eq!(served("a", &opted_in, "other"), None);
     }
 }

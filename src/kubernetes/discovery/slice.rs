@@ -13,9 +13,39 @@ use crate::config::HostName;
 pub(super) struct Slice {
     pub namespace: String,
     pub service: String,
+    /// The uid of its Service.
     owner: Option<String>,
     ports: Vec<(String, u16)>,
-    endpoints: Vec<(IpAddr, Option<Arc<str>>, Condition)>,
+    endpoints: Vec<UsableEndpoint>,
+}
+
+#[derive(PartialEq)]
+struct UsableEndpoint {
+    ip: IpAddr,
+    pod: Option<Arc<str>>,
+    condition: Condition,
+}
+
+impl UsableEndpoint {
+    /// A tenant may have written the endpoint, so it must not lead out of its namespace.
+    fn of(endpoint: &Endpoint, namespace: &str) -> Option<Self> {
+        let target = endpoint.target_ref.as_ref();
+        let target_namespace = target.and_then(|target| target.namespace.as_deref());
+        if target_namespace.is_some_and(|other| other != namespace) {
+            return None;
+        }
+        // The name goes into a path on the API server.
+        let pod = target
+            .filter(|target| target.kind.as_deref() == Some("Pod"))
+            .and_then(|pod| pod.name.as_deref())
+            .filter(|name| name.parse::<HostName>().is_ok());
+        Some(Self {
+            // Host names are left out: they could point the gateway anywhere.
+            ip: endpoint.addresses.first()?.parse().ok()?,
+            pod: pod.map(Arc::from),
+            condition: Condition::of(endpoint)?,
+        })
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +59,7 @@ pub struct PodAddress {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Condition {
     Ready,
-    /// But still serving.
+    /// Shutting down, but still serving.
     Terminating,
 }
 
@@ -48,27 +78,7 @@ impl Condition {
 impl Slice {
     pub fn of(slice: &EndpointSlice) -> Option<Self> {
         let namespace = slice.namespace()?;
-        let usable = |endpoint: &Endpoint| {
-            let home = endpoint
-                .target_ref
-                .as_ref()
-                .and_then(|pod| pod.namespace.as_ref());
-            // Host names are left out: they would let a tenant point the gateway anywhere.
-            let address = endpoint.addresses.first()?.parse().ok()?;
-            // It goes into a path on the API server, and a tenant may have written it.
-            let pod = endpoint
-                .target_ref
-                .as_ref()
-                .filter(|target| target.kind.as_deref() == Some("Pod"));
-            let pod = pod
-                .and_then(|pod| pod.name.as_deref())
-                .filter(|name| name.parse::<HostName>().is_ok());
-            home.is_none_or(|home| *home == namespace).then_some((
-                address,
-                pod.map(Arc::from),
-                Condition::of(endpoint)?,
-            ))
-        };
+        let usable = |endpoint| UsableEndpoint::of(endpoint, &namespace);
         let ports = slice.ports.iter().flatten();
         Some(Self {
             service: slice.labels().get("kubernetes.io/service-name")?.clone(),
@@ -101,16 +111,12 @@ impl Slice {
             .iter()
             .find(|(name, _)| current && *name == service.port_name)
             .map(|(_, port)| *port);
-        self.endpoints
-            .iter()
-            .filter_map(move |(ip, pod, condition)| {
-                Some((
-                    PodAddress {
-                        address: SocketAddr::new(*ip, port?),
-                        pod: pod.clone(),
-                    },
-                    *condition,
-                ))
-            })
+        self.endpoints.iter().filter_map(move |endpoint| {
+            let target = PodAddress {
+                address: SocketAddr::new(endpoint.ip, port?),
+                pod: endpoint.pod.clone(),
+            };
+            Some((target, endpoint.condition))
+        })
     }
 }

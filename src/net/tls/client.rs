@@ -1,4 +1,4 @@
-//! How the gateway dials an https:// cluster. Nothing here can turn verification off.
+//! TLS towards clusters, sites and providers. Nothing here can turn verification off.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,8 +13,9 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, Error, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use super::PROVIDER;
-use super::stores::{self, Certificates};
+use super::certificate::Certificates;
+use super::provider::PROVIDER;
+use super::stores;
 use super::trust::{Trusted, verify_handshake_signatures};
 use crate::config::{Files, TlsFiles, Trust};
 
@@ -22,7 +23,13 @@ use crate::config::{Files, TlsFiles, Trust};
 #[derive(Clone, Debug)]
 pub struct Connector {
     config: Arc<ClientConfig>,
-    made_from: Arc<[Certificates; 2]>,
+    made_from: Arc<Inputs>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Inputs {
+    trusted: Certificates,
+    own_chain: Certificates,
 }
 
 impl PartialEq for Connector {
@@ -57,12 +64,15 @@ impl Connector {
         let roots = trusted.as_ref().map(|trusted| trusted.roots().into());
         let trusted = trusted.unwrap_or_default();
         let chain = key_pair.as_ref().map(|pair| pair.cert.clone());
-        let made_from = Arc::new([trusted.0.clone(), chain.unwrap_or_default()]);
+        let made_from = Arc::new(Inputs {
+            trusted: trusted.0.clone(),
+            own_chain: chain.unwrap_or_default(),
+        });
 
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(ClusterVerifier { trusted, roots }));
+            .with_custom_certificate_verifier(Arc::new(ServerVerifier { trusted, roots }));
         let config = match key_pair {
             Some(pair) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair))),
             None => builder.with_no_client_auth(),
@@ -74,11 +84,16 @@ impl Connector {
     }
 
     pub fn connector(&self) -> TlsConnector {
-        self.config.clone().into()
+        self.config().into()
+    }
+
+    pub fn config(&self) -> Arc<ClientConfig> {
+        self.config.clone()
     }
 }
 
-/// Read at the first need. What was read while descriptors were short may have gaps, and is not kept.
+/// Read at the first need. What was read while descriptors were short may have gaps, and is not
+/// kept.
 fn system_roots() -> Arc<RootCertStore> {
     use nix::libc::{EMFILE, ENFILE};
     use rustls_native_certs::ErrorKind;
@@ -99,16 +114,16 @@ fn system_roots() -> Arc<RootCertStore> {
     })
 }
 
-/// The usual check of chain and name. A certificate that is itself in the trust file needs no name, which those
-/// made by keytool seldom have.
+/// The usual check of chain and name. A certificate that is itself in the trust file needs no name,
+/// which those made by keytool seldom have.
 #[derive(Debug)]
-struct ClusterVerifier {
+struct ServerVerifier {
     trusted: Trusted,
     /// Absent: the system's.
     roots: Option<Arc<RootCertStore>>,
 }
 
-impl ServerCertVerifier for ClusterVerifier {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,

@@ -1,4 +1,5 @@
-//! The cause and fix of a failed handshake, in fixed words: a certificate's own text is never repeated.
+//! The cause and fix of a failed handshake, in fixed words: a certificate's own text is never
+//! repeated.
 
 use std::io;
 
@@ -13,17 +14,21 @@ fn tls_error(error: &io::Error) -> Option<&Error> {
 /// Why TLS with a cluster failed, if it was TLS that failed.
 pub fn explain_cluster_failure(error: &io::Error) -> Option<&'static str> {
     Some(match tls_error(error)? {
-        Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. })
-            if presented.is_empty() =>
-        {
-            "its TLS certificate has no subject alternative name, and a common name does not count; reissue it with \
-             one, or trust that very certificate"
+        Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+            presented, ..
+        }) if presented.is_empty() => {
+            "its TLS certificate has no subject alternative name, and a common name does not \
+             count; reissue it with one, or trust that very certificate"
         }
         Error::InvalidCertificate(
             CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-        ) => "its TLS certificate names another host; set tls.server_name, or trust that very certificate",
+        ) => {
+            "its TLS certificate names another host; set tls.server_name, or trust that very \
+             certificate"
+        }
         Error::InvalidCertificate(error) => explain_certificate(error).unwrap_or(
-            "its TLS certificate is not trusted; put it, or its CA (marked CA:TRUE), in tls.ca_file or tls.truststore",
+            "its TLS certificate is not trusted; put it, or its CA (marked CA:TRUE), in \
+             tls.ca_file or tls.truststore",
         ),
         Error::AlertReceived(
             Alert::BadCertificate
@@ -31,13 +36,18 @@ pub fn explain_cluster_failure(error: &io::Error) -> Option<&'static str> {
             | Alert::CertificateUnknown
             | Alert::UnknownCA
             | Alert::CertificateExpired,
-        ) => "it wants a TLS client certificate that it trusts; set tls.keystore, or tls.cert_file and tls.key_file",
-        Error::AlertReceived(Alert::HandshakeFailure | Alert::InsufficientSecurity | Alert::ProtocolVersion)
+        ) => {
+            "it wants a TLS client certificate that it trusts; set tls.keystore, or tls.cert_file \
+             and tls.key_file"
+        }
+        Error::AlertReceived(
+            Alert::HandshakeFailure | Alert::InsufficientSecurity | Alert::ProtocolVersion,
+        )
         | Error::PeerIncompatible(_) => {
-            "the TLS handshake failed: it wants a client certificate, or its key is DSA, RSA-PSS, Ed448 or on an \
-             unsupported curve, or it offers only the old default cipher suite TLS_RSA_WITH_AES_128_CBC_SHA; set \
-             Flink's security.ssl.algorithms to TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, with ECDSA in place of RSA \
-             for an EC key"
+            "the TLS handshake failed: it wants a client certificate, or its key is DSA, RSA-PSS, \
+             Ed448 or on an unsupported curve, or it offers only the old default cipher suite \
+             TLS_RSA_WITH_AES_128_CBC_SHA; set Flink's security.ssl.algorithms to \
+             TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, with ECDSA in place of RSA for an EC key"
         }
         Error::InvalidMessage(_) => "it does not speak TLS; use http:// for this cluster",
         _ => "the TLS handshake failed; see the JobManager's log",
@@ -48,15 +58,17 @@ pub fn explain_cluster_failure(error: &io::Error) -> Option<&'static str> {
 pub fn explain_client_failure(error: &io::Error) -> Option<&'static str> {
     Some(match tls_error(error)? {
         Error::PeerIncompatible(_) => {
-            "no cipher suite or version in common; Flink's client needs an RSA certificate here, and one with the old default \
-             TLS_RSA_WITH_AES_128_CBC_SHA needs security.ssl.algorithms set to TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
+            "no cipher suite or version in common; Flink's client needs an RSA certificate here, \
+             and one with the old default TLS_RSA_WITH_AES_128_CBC_SHA needs \
+             security.ssl.algorithms set to TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
         }
         Error::InvalidCertificate(error) => explain_certificate(error).unwrap_or(
-            "its TLS certificate is not from tls.client_ca_file or tls.client_truststore; put it, or its CA (marked \
-             CA:TRUE), there",
+            "its TLS certificate is not from tls.client_ca_file or tls.client_truststore; put it, \
+             or its CA (marked CA:TRUE), there",
         ),
         Error::AlertReceived(_) => {
-            "it refused the gateway's certificate; give it the CA, and use a name that the certificate carries"
+            "it refused the gateway's certificate; give it the CA, and use a name that the \
+             certificate carries"
         }
         _ => "it did not speak valid TLS",
     })
@@ -70,29 +82,33 @@ fn explain_certificate(error: &CertificateError) -> Option<&'static str> {
             "its TLS certificate has expired or is not valid yet; renew it"
         }
         InvalidPurpose | InvalidPurposeContext { .. } => {
-            "its TLS certificate's extended key usage rules this out; a server needs serverAuth, and a client clientAuth"
+            "its TLS certificate's extended key usage rules this out; a server needs serverAuth, \
+             and a client clientAuth"
         }
         UnsupportedSignatureAlgorithmContext { .. }
         | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
-            "its TLS certificate is signed with an unsupported algorithm, such as SHA-1, DSA, or RSA-PSS with a \
-             salt longer than the hash; reissue it with SHA-256, or trust that very certificate"
+            "its TLS certificate is signed with an unsupported algorithm, such as SHA-1, DSA, or \
+             RSA-PSS with a salt longer than the hash; reissue it with SHA-256, or trust that very \
+             certificate"
         }
         BadEncoding => "its TLS certificate is malformed; reissue it",
         Other(other) => match (other.0.downcast_ref(), other.0.downcast_ref()) {
             (Some(Unsupported::Key), _) => {
-                "its TLS certificate has an unsupported key, such as RSA under 2048 bits, RSA-PSS or DSA; use RSA of \
-                 2048 to 8192 bits, EC on P-256, P-384 or P-521, or Ed25519"
+                "its TLS certificate has an unsupported key, such as RSA under 2048 bits, RSA-PSS \
+                 or DSA; use RSA of 2048 to 8192 bits, EC on P-256, P-384 or P-521, or Ed25519"
             }
             (Some(Unsupported::Version1), _) => {
-                "its TLS certificate is X.509 version 1, which is not accepted from a CA; reissue it with an \
-                 extension, such as a subject alternative name, or trust that very certificate"
+                "its TLS certificate is X.509 version 1, which is not accepted from a CA; reissue \
+                 it with an extension, such as a subject alternative name, or trust that very \
+                 certificate"
             }
             (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-                "its TLS certificate is not trusted: it is marked CA:TRUE, as `openssl req -x509` does, and so must \
-                 itself be in the CA file or truststore"
+                "its TLS certificate is not trusted: it is marked CA:TRUE, as `openssl req -x509` \
+                 does, and so must itself be in the CA file or truststore"
             }
             (_, Some(webpki::Error::UnsupportedCriticalExtension)) => {
-                "its TLS certificate has an unsupported critical extension; reissue it, or trust that very certificate"
+                "its TLS certificate has an unsupported critical extension; reissue it, or trust \
+                 that very certificate"
             }
             _ => return None,
         },

@@ -1,4 +1,5 @@
-//! Reads Java's own store formats, JKS and JCEKS. The crate for JKS cannot take a password beyond ASCII.
+//! Reads Java's own store formats, JKS and JCEKS. The crate for JKS cannot take a password beyond
+//! ASCII.
 
 use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
@@ -6,7 +7,7 @@ use bytes::Buf;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use x509_parser::der_parser::parse_der;
 
-use super::stores::Certificates;
+use super::certificate::Certificates;
 
 const JKS: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS: [u8; 4] = [0xce; 4];
@@ -41,9 +42,13 @@ pub(super) fn entries<'a>(file: &'a [u8], password: &str) -> Result<Vec<StoreEnt
 }
 
 fn entry<'a>(rest: &mut &'a [u8]) -> Result<StoreEntry<'a>> {
-    let (tag, _alias, _created) = (rest.try_get_u32()?, text(rest)?, rest.try_get_u64()?);
+    const PRIVATE_KEY: u32 = 1;
+    const TRUSTED_CERTIFICATE: u32 = 2;
+    let tag = rest.try_get_u32()?;
+    let _alias = text(rest)?;
+    let _created = rest.try_get_u64()?;
     match tag {
-        1 => {
+        PRIVATE_KEY => {
             let key = EncryptedKey(blob(rest)?);
             Ok(StoreEntry::Key(
                 key,
@@ -52,7 +57,7 @@ fn entry<'a>(rest: &mut &'a [u8]) -> Result<StoreEntry<'a>> {
                     .collect::<Result<_>>()?,
             ))
         }
-        2 => certificate(rest).map(StoreEntry::Trusted),
+        TRUSTED_CERTIFICATE => certificate(rest).map(StoreEntry::Trusted),
         _ => bail!("a JCEKS store that holds secret keys is not supported; {CONVERT}"),
     }
 }
@@ -77,7 +82,8 @@ fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
 }
 
 impl EncryptedKey<'_> {
-    /// JKS stores a salt, the key XORed with a chain of hashes that starts from the salt, and a checksum.
+    /// JKS stores a salt, the key XORed with a chain of hashes that starts from the salt, and a
+    /// checksum.
     pub fn decrypt(&self, password: &str) -> Result<PrivatePkcs8KeyDer<'static>> {
         const JKS_CIPHER: &str = "1.3.6.1.4.1.42.2.17.1.1";
         let (cipher, data) = self.cipher_and_data().context("its key is damaged")?;
@@ -111,16 +117,8 @@ impl EncryptedKey<'_> {
         let [algorithm, data] = &info.as_sequence().ok()?[..] else {
             return None;
         };
-        Some((
-            algorithm
-                .as_sequence()
-                .ok()?
-                .first()?
-                .as_oid()
-                .ok()?
-                .to_id_string(),
-            data.as_slice().ok()?,
-        ))
+        let cipher = algorithm.as_sequence().ok()?.first()?.as_oid().ok()?;
+        Some((cipher.to_id_string(), data.as_slice().ok()?))
     }
 }
 

@@ -1,5 +1,5 @@
-//! Key exchange on the curve P-521, which rustls lacks. In TLS 1.2, Flink's default, a server uses its P-521
-//! certificate only with a client that offers this curve.
+//! Key exchange on the curve P-521, which rustls lacks. In TLS 1.2, Flink's default, a server uses
+//! its P-521 certificate only with a client that offers this curve.
 
 use aws_lc_rs::agreement::{self, ECDH_P521, PrivateKey, PublicKey, UnparsedPublicKey};
 use rustls::crypto::{ActiveKeyExchange, GetRandomFailed, SharedSecret, SupportedKxGroup};

@@ -13,8 +13,9 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{CertificateError, DistinguishedName, ServerConfig};
 use x509_parser::x509::AttributeTypeAndValue;
 
+use super::provider::PROVIDER;
 use super::trust::{Trusted, verify_handshake_signatures};
-use super::{PROVIDER, certificate, stores};
+use super::{certificate, stores};
 use crate::config::{Files, ServerTls, Trust};
 
 pub fn server_config(section: &ServerTls, files: &mut Files) -> Result<Arc<ServerConfig>> {
@@ -51,15 +52,12 @@ impl ClientVerifier {
         });
         let issuer = |der: &CertificateDer<'_>| {
             let parsed = certificate::parse(der).ok()?;
-            Some(
-                if certificate::is_ca(&parsed) {
-                    parsed.subject()
-                } else {
-                    parsed.issuer()
-                }
-                .as_raw()
-                .to_vec(),
-            )
+            let name = if certificate::is_ca(&parsed) {
+                parsed.subject()
+            } else {
+                parsed.issuer()
+            };
+            Some(name.as_raw().to_vec())
         };
         let issuers: BTreeSet<_> = trusted.0.iter().filter_map(issuer).collect();
         Ok(Arc::new(Self {
@@ -127,7 +125,8 @@ impl ClientCertificate {
         }
     }
 
-    /// A connection may outlast its certificate, or the trust in it, so the handshake's verdict is not enough.
+    /// A connection may outlast its certificate, or the trust in it, so the handshake's verdict is
+    /// not enough.
     pub fn is_trusted_by(&self, verifier: &Arc<ClientVerifier>) -> bool {
         const RECHECK: Duration = Duration::from_secs(30);
         let mut accepted = self.accepted.lock();

@@ -8,11 +8,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
+use super::certificate::{self, Certificates};
+use super::jks;
+use super::provider::PROVIDER;
 use super::trust::Trusted;
-use super::{PROVIDER, certificate, jks};
 use crate::config::{Files, KeyPairFiles, Store, Trust};
-
-pub(super) type Certificates = Vec<CertificateDer<'static>>;
 
 const SUPPORTED_KEYS: &str =
     "use RSA of 2048 to 8192 bits, EC on P-256, P-384 or P-521, or Ed25519";
@@ -39,23 +39,19 @@ pub(super) fn key_pair(identity: &KeyPairFiles, files: &mut Files) -> Result<Cer
             certified(certificates(chain, files)?, key)
         }
         KeyPairFiles::Store(store) => {
-            let (
-                Contents {
-                    mut keys, chain, ..
-                },
-                file,
-            ) = (open(store, files)?, store.file.display());
+            let Contents {
+                mut keys, chain, ..
+            } = open(store, files)?;
+            let file = store.file.display();
             ensure!(
                 keys.len() == 1,
                 "{file} holds {} private keys; it needs exactly one",
                 keys.len()
             );
-            certified(
-                chain,
-                keys.remove(0)
-                    .with_context(|| format!("{file} cannot be used"))?
-                    .into(),
-            )
+            let key = keys
+                .remove(0)
+                .with_context(|| format!("{file} cannot be used"))?;
+            certified(chain, key.into())
         }
     }
 }
@@ -69,26 +65,21 @@ fn certified(mut chain: Certificates, key: PrivateKeyDer<'static>) -> Result<Cer
             .is_ok_and(|parsed| Some(parsed.public_key().raw) == public.as_deref())
     };
     let own = chain.iter().position(fits);
-    let first = chain.first().and_then(|der| certificate::parse(der).ok());
-    match (
-        key,
-        own,
-        first.and_then(|first| certificate::unsupported_key(&first)),
-    ) {
-        (Some(key), Some(own), _) => {
-            chain[..=own].rotate_right(1);
-            Ok(CertifiedKey::new(chain, key))
-        }
-        (.., Some(kind)) => {
-            bail!("the certificate's key is {kind}, which is not supported; {SUPPORTED_KEYS}")
-        }
-        (None, ..) => {
-            bail!(
-                "the private key is encrypted, damaged or of an unsupported kind; {SUPPORTED_KEYS}. {STORES}"
-            )
-        }
-        _ => bail!("the key does not fit the certificate"),
+    let is_readable = key.is_some();
+    if let Some((key, own)) = key.zip(own) {
+        chain[..=own].rotate_right(1);
+        return Ok(CertifiedKey::new(chain, key));
     }
+    let first = chain.first().and_then(|der| certificate::parse(der).ok());
+    if let Some(kind) = first.and_then(|first| certificate::unsupported_key(&first)) {
+        bail!("the certificate's key is {kind}, which is not supported; {SUPPORTED_KEYS}");
+    }
+    ensure!(
+        is_readable,
+        "the private key is encrypted, damaged or of an unsupported kind; {SUPPORTED_KEYS}. \
+         {STORES}"
+    );
+    bail!("the key does not fit the certificate")
 }
 
 fn without_bom(pem: &[u8]) -> &[u8] {
@@ -111,7 +102,8 @@ fn private_key(path: &Path, files: &mut Files) -> Result<PrivateKeyDer<'static>>
     let file = files.bytes(path).context("key_file cannot be read")?;
     if mentions(&file, "BEGIN ENCRYPTED PRIVATE KEY") || mentions(&file, "Proc-Type: 4,ENCRYPTED") {
         bail!(
-            "key_file is an encrypted PEM key, which is not supported; decrypt it with `openssl pkey`, or use a keystore"
+            "key_file is an encrypted PEM key, which is not supported; decrypt it with `openssl \
+             pkey`, or use a keystore"
         );
     }
     PrivateKeyDer::from_pem_slice(without_bom(&file))
@@ -125,7 +117,8 @@ fn private_key(path: &Path, files: &mut Files) -> Result<PrivateKeyDer<'static>>
 }
 
 fn certificates(path: &Path, files: &mut Files) -> Result<Certificates> {
-    let (file, path) = (read(path, files)?, path.display());
+    let file = read(path, files)?;
+    let path = path.display();
     // DER, as `keytool -exportcert` writes it.
     if certificate::parse(&file).is_ok() {
         return Ok(vec![file.into()]);
@@ -139,12 +132,14 @@ fn certificates(path: &Path, files: &mut Files) -> Result<Certificates> {
         }
         _ if mentions(&file, "BEGIN PKCS7") => {
             bail!(
-                "{path} is a PKCS7 bundle, which is not supported; convert it with `openssl pkcs7 -print_certs`"
+                "{path} is a PKCS7 bundle, which is not supported; convert it with `openssl pkcs7 \
+                 -print_certs`"
             )
         }
         _ if mentions(&file, "BEGIN TRUSTED CERTIFICATE") => {
             bail!(
-                "{path} is in OpenSSL's TRUSTED CERTIFICATE form, which is not supported; convert it with `openssl x509`"
+                "{path} is in OpenSSL's TRUSTED CERTIFICATE form, which is not supported; convert \
+                 it with `openssl x509`"
             )
         }
         _ => {
@@ -193,9 +188,14 @@ fn open_pkcs12(file: &[u8], password: &str) -> Result<Contents> {
     let archive = Pkcs12Archive::from_pkcs12(file, password).map_err(|error| match error {
         Error::MacError(_) => anyhow!("the password is wrong"),
         Error::UnsupportedEncryptionScheme | Error::UnsupportedMacAlgorithm => {
-            anyhow!("its cipher or MAC is not supported; export it again with AES-256, as keytool and OpenSSL 3 do")
+            anyhow!(
+                "its cipher or MAC is not supported; export it again with AES-256, as keytool and \
+                 OpenSSL 3 do"
+            )
         }
-        _ if mentions(file, "-----BEGIN") => anyhow!("it is PEM, which goes under ca_file, cert_file or key_file"),
+        _ if mentions(file, "-----BEGIN") => {
+            anyhow!("it is PEM, which goes under ca_file, cert_file or key_file")
+        }
         other => anyhow!("{other}; check the file and its password"),
     })?;
     let keys = archive

@@ -10,7 +10,8 @@ use rustls::{
 };
 use x509_parser::x509::X509Version;
 
-use super::{PROVIDER, certificate};
+use super::certificate::{self, Certificates};
+use super::provider::PROVIDER;
 
 /// Forms of certificate that rustls refuses without saying which it met.
 #[derive(Debug, thiserror::Error)]
@@ -29,10 +30,11 @@ impl From<Unsupported> for Error {
 
 /// The contents of a trust file.
 #[derive(Debug, Default)]
-pub(super) struct Trusted(pub Vec<CertificateDer<'static>>);
+pub(super) struct Trusted(pub Certificates);
 
 impl Trusted {
-    /// Those that may vouch for others. Were any certificate a root, its holder could issue itself any name.
+    /// Those that may vouch for others. Were any certificate a root, its holder could issue itself
+    /// any name.
     pub fn roots(&self) -> RootCertStore {
         let is_ca = |der: &&CertificateDer<'_>| {
             certificate::parse(der).is_ok_and(|parsed| certificate::is_ca(&parsed))
@@ -42,7 +44,8 @@ impl Trusted {
         roots
     }
 
-    /// True if the certificate is itself in the file and within its dates, and false if it needs a chain to a root.
+    /// True if the certificate is itself in the file and within its dates, and false if it needs a
+    /// chain to a root.
     pub fn accepts_as_is(&self, der: &CertificateDer<'_>) -> Result<bool, Error> {
         let parsed = certificate::parse(der)?;
         if certificate::unsupported_key(&parsed).is_some() {
@@ -110,7 +113,7 @@ macro_rules! verify_handshake_signatures {
         $crate::net::tls::trust::verify_handshake_signatures!(verify_tls13_signature);
 
         fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
-            $crate::net::tls::PROVIDER
+            $crate::net::tls::provider::PROVIDER
                 .signature_verification_algorithms
                 .supported_schemes()
         }

@@ -1,4 +1,5 @@
-//! What must hold for any input to the project's own parsers. The property tests and the fuzzer share it.
+//! What must hold for any input to the project's own parsers. The property tests and the fuzzer
+//! share it.
 
 use bytes::BytesMut;
 use flink_rest_gateway::clusters::registry::Registry;
@@ -142,7 +143,8 @@ pub fn url(text: &str) {
     }
 }
 
-/// Reads a response that arrives in pieces of this size. Gives the status and the body if it came to its end.
+/// Reads a response that arrives in pieces of this size. Gives the status and the body if it came
+/// to its end.
 pub fn read_response(wire: &[u8], piece: usize) -> Option<(u16, Vec<u8>)> {
     let (mut pieces, mut buffer, mut body) = (wire.chunks(piece), BytesMut::new(), Vec::new());
     let mut head = loop {

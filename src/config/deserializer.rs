@@ -3,12 +3,22 @@
 use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
 use serde::de::{Error as _, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
-use serde_json::Value;
+
+use super::document::{Content, Node};
 
 #[derive(Clone, Copy)]
-pub(super) struct Tree<'a>(pub &'a Value);
+pub(super) struct NodeDeserializer<'a>(pub &'a Node);
 
-impl<'de> IntoDeserializer<'de, Error> for Tree<'de> {
+impl<'a> NodeDeserializer<'a> {
+    fn text(self) -> Option<&'a str> {
+        match &self.0.content {
+            Content::Scalar(value) => value.as_str(),
+            _ => None,
+        }
+    }
+}
+
+impl<'de> IntoDeserializer<'de, Error> for NodeDeserializer<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -16,21 +26,31 @@ impl<'de> IntoDeserializer<'de, Error> for Tree<'de> {
     }
 }
 
-impl<'de> Deserializer<'de> for Tree<'de> {
+impl<'de> Deserializer<'de> for NodeDeserializer<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            Value::Array(items) => {
-                SeqDeserializer::new(items.iter().map(Tree)).deserialize_any(visitor)
+        match &self.0.content {
+            Content::List(items) => {
+                SeqDeserializer::new(items.iter().map(NodeDeserializer)).deserialize_any(visitor)
             }
-            Value::Object(section) => {
-                let entries = section
-                    .iter()
-                    .map(|(key, value)| (key.as_str(), Tree(value)));
+            Content::Section(_) => {
+                let entries = self
+                    .0
+                    .entries()
+                    .map(|(name, node)| (name, NodeDeserializer(node)));
                 MapDeserializer::new(entries).deserialize_any(visitor)
             }
-            scalar => scalar.deserialize_any(visitor).map_err(Error::custom),
+            Content::Scalar(value) => value.deserialize_any(visitor).map_err(Error::custom),
+        }
+    }
+
+    /// A key with nothing after it is an empty list.
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.0.is_blank() {
+            SeqDeserializer::new(std::iter::empty::<Self>()).deserialize_any(visitor)
+        } else {
+            self.deserialize_any(visitor)
         }
     }
 
@@ -46,14 +66,15 @@ impl<'de> Deserializer<'de> for Tree<'de> {
         visitor.visit_newtype_struct(self)
     }
 
-    /// Serde would read a list as a section's values in order, and `auth: [admin]` as `anonymous: admin`.
+    /// Serde would read a list as a section's values in order, and `auth: [admin]` as `anonymous:
+    /// admin`.
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &str,
         _: &[&str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if self.0.is_array() {
+        if matches!(self.0.content, Content::List(_)) {
             Err(Error::custom("takes no list"))
         } else {
             self.deserialize_any(visitor)
@@ -67,7 +88,7 @@ impl<'de> Deserializer<'de> for Tree<'de> {
         choices: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let text = self.0.as_str().unwrap_or_default().trim();
+        let text = self.text().unwrap_or_default().trim();
         match choices
             .iter()
             .find(|choice| choice.eq_ignore_ascii_case(text))
@@ -79,12 +100,8 @@ impl<'de> Deserializer<'de> for Tree<'de> {
 
     /// With YAML 1.1's words too, and in quotes, as templates write them.
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self
-            .0
-            .as_str()
-            .map(|text| text.trim().to_lowercase())
-            .as_deref()
-        {
+        let word = self.text().map(|text| text.trim().to_lowercase());
+        match word.as_deref() {
             Some("true" | "yes" | "on") => visitor.visit_bool(true),
             Some("false" | "no" | "off") => visitor.visit_bool(false),
             _ => self.deserialize_any(visitor),
@@ -93,16 +110,17 @@ impl<'de> Deserializer<'de> for Tree<'de> {
 
     /// A port may be quoted, as every other number may.
     fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0.as_str().and_then(|text| text.trim().parse().ok()) {
+        match self.text().and_then(|text| text.trim().parse().ok()) {
             Some(number) => visitor.visit_u16(number),
             None => self.deserialize_any(visitor),
         }
     }
 
-    /// YAML trims plain spaces only, and a no-break space would make a subject or an audience match nothing.
+    /// YAML trims plain spaces only, and a no-break space would make a subject or an audience match
+    /// nothing.
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            Value::String(text) => {
+        match self.text() {
+            Some(text) => {
                 visitor.visit_str(text.trim_matches(|c: char| !c.is_ascii() && c.is_whitespace()))
             }
             _ => self.deserialize_any(visitor),
@@ -110,7 +128,7 @@ impl<'de> Deserializer<'de> for Tree<'de> {
     }
 
     forward_to_deserialize_any! {
-        i8 i16 i32 i64 i128 u8 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct seq tuple tuple_struct
-        map identifier ignored_any
+        i8 i16 i32 i64 i128 u8 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct tuple
+        tuple_struct map identifier ignored_any
     }
 }
