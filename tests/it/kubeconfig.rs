@@ -45,7 +45,8 @@ fn api_server() -> Flink {
 fn a_kubeconfig_that_was_missing_at_first_is_used_once_it_is_there() {
     let yaml =
         "clusters: {a: {url: '127.0.0.1:1'}}\nauth: {anonymous: viewer, service_accounts: {}}";
-    let (server, gateway) = (api_server(), start(Folder::with(&[]), yaml, &[]));
+    let server = api_server();
+    let gateway = start(Folder::with(&[]), yaml, &[]);
     let status = || {
         gateway
             .call(
@@ -81,7 +82,8 @@ fn a_namespace_that_is_never_listed_delays_readiness_only_for_a_while() {
 
 #[test]
 fn an_api_server_on_loopback_is_never_proxied() {
-    let (server, proxy) = (api_server(), Flink::echo());
+    let server = api_server();
+    let proxy = Flink::echo();
     let cluster = format!(
         "server: 'https://{}', insecure-skip-tls-verify: true",
         server.address

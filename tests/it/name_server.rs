@@ -8,18 +8,17 @@ use crate::support::{Flink, Gateway, PATIENCE, wait_until};
 #[test]
 fn only_clusters_that_can_be_served_on_their_port_and_scheme_are_answered() {
     let gateway = Gateway::start("dns: {listen: '127.0.0.1:0'}\nclusters: {a: {url: x}}");
-    let (port, plain) = (
-        gateway.address.port(),
-        Flink::start_at(
-            (Ipv4Addr::new(127, 0, 0, 2), gateway.address.port()).into(),
-            None,
-            |_, peer| peer.json(200, "{}"),
-        ),
+    let port = gateway.address.port();
+    let plain = Flink::start_at(
+        (Ipv4Addr::new(127, 0, 0, 2), gateway.address.port()).into(),
+        None,
+        |_, peer| peer.json(200, "{}"),
     );
     let tls_unannounced =
         Flink::start(|_, peer| peer.respond(301, &["location: https://jm:8081/"], ""));
     let mapped = Flink::echo();
-    let (jm, secret) = (plain.address, tls_unannounced.address);
+    let jm = plain.address;
+    let secret = tls_unannounced.address;
     gateway.reload("success", |folder| {
         folder.configure(&format!(
             "dns: {{listen: '127.0.0.1:0'}}\nclusters:\n  orders.prod: {{url: '{jm}'}}\n  mapped.prod: {{url: '{}', service_port: {port}}}\n  meshed.prod: {{url: '127.0.0.1:1', service_port: {port}}}\n  \
@@ -34,7 +33,8 @@ fn only_clusters_that_can_be_served_on_their_port_and_scheme_are_answered() {
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.send(b"not DNS").unwrap();
     let ask = |name: &str, kind| {
-        let (mut question, mut packet) = (Message::query(), [0; 512]);
+        let mut question = Message::query();
+        let mut packet = [0; 512];
         question.add_query(Query::query(name.parse().unwrap(), kind));
         socket.send(&question.to_vec().unwrap()).unwrap();
         let length = socket.recv(&mut packet).unwrap();

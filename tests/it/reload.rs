@@ -14,7 +14,9 @@ fn clusters(list: &[(&str, &Flink)]) -> String {
 
 #[test]
 fn untouched_clusters_keep_their_connections_and_a_removed_one_leaves_nothing() {
-    let (kept, (removed, gate), added) = (Flink::echo(), Flink::gated(), Flink::echo());
+    let kept = Flink::echo();
+    let (removed, gate) = Flink::gated();
+    let added = Flink::echo();
     let gateway = Gateway::start(&format!(
         "io_threads: 1\n{}",
         clusters(&[("kept", &kept), ("removed", &removed)])
@@ -49,7 +51,8 @@ fn untouched_clusters_keep_their_connections_and_a_removed_one_leaves_nothing() 
 
 #[test]
 fn a_new_address_moves_traffic_and_the_cap_holds_across_reloads() {
-    let ((old, gate), new) = (Flink::gated(), Flink::echo());
+    let (old, gate) = Flink::gated();
+    let new = Flink::echo();
     let yaml = |flink| {
         format!(
             "defaults: {{max_connections: 1}}\n{}",
@@ -158,12 +161,14 @@ fn a_change_that_needs_a_restart_is_named_and_cannot_open_the_gateway() {
 
 #[test]
 fn a_hundred_reloads_under_load_fail_no_request() {
-    let (one, two) = (Flink::echo(), Flink::echo());
+    let one = Flink::echo();
+    let two = Flink::echo();
     let gateway = Gateway::before(&one, "reload_interval: 1h");
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let load = |line: &'static str| {
-            let (mut client, done) = (gateway.connect(), &done);
+            let mut client = gateway.connect();
+            let done = &done;
             scope.spawn(move || {
                 let answers = (0..200_000)
                     .take_while(|_| !done.load(SeqCst))

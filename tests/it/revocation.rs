@@ -76,8 +76,10 @@ fn emptying_spoiling_or_deleting_a_file_revokes_only_its_token() {
 
 #[test]
 fn a_file_that_never_stops_changing_does_not_put_off_a_revocation() {
-    let (flink, folder) = (Flink::echo(), Folder::with(&[("a", A), ("b", B)]));
-    let (a, b) = (folder.path("a"), folder.path("b"));
+    let flink = Flink::echo();
+    let folder = Folder::with(&[("a", A), ("b", B)]);
+    let a = folder.path("a");
+    let b = folder.path("b");
     let gateway = Gateway::start_in(folder, &format!("{}reload_interval: 100ms", yaml(&flink)));
     fs::write(a, "").unwrap();
     std::thread::scope(|scope| {

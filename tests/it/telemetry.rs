@@ -87,10 +87,8 @@ fn a_change_whose_client_left_is_still_audited() {
     let (flink, gate) = Flink::gated();
     let gateway = Gateway::with_http2(&flink, "");
     let mut http2 = gateway.http2();
-    let (closed, reset) = (
-        gateway.begin("POST /clusters/a/jars/held/run"),
-        http2.begin("POST /clusters/a/jobs/held/stop"),
-    );
+    let closed = gateway.begin("POST /clusters/a/jars/held/run");
+    let reset = http2.begin("POST /clusters/a/jobs/held/stop");
     wait_until("both have arrived", || flink.heads() == 2);
     drop((closed, reset));
     // Each runs to its end, and is audited with Flink's response.

@@ -25,10 +25,8 @@ struct Pair {
 impl Pair {
     /// Without an issuer it is self-signed, and marked as a CA as `openssl req -x509` does.
     fn new(name: &str, issuer: Option<&Pair>, change: impl FnOnce(&mut CertificateParams)) -> Self {
-        let (mut params, key) = (
-            CertificateParams::new([name.into()]).unwrap(),
-            KeyPair::generate().unwrap(),
-        );
+        let mut params = CertificateParams::new([name.into()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = if issuer.is_none() {
             IsCa::Ca(BasicConstraints::Unconstrained)
@@ -169,7 +167,8 @@ fn serving(flink: &Flink, ca: &Pair, tls: &str, yaml: &str) -> Gateway {
 
 #[test]
 fn tls_12_and_13_and_http2_are_served_beside_a_plain_listener() {
-    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
+    let flink = Flink::echo();
+    let ca = Pair::root("ca");
     let gateway = serving(&flink, &ca, "listen: '127.0.0.1:0'", "");
     let secure = gateway.addresses("listening")[1];
     assert_eq!(gateway.get("/clusters/a/config").status(), 200);
@@ -212,8 +211,10 @@ fn key_exchange_is_post_quantum_with_a_client_that_offers_it() {
 
 #[test]
 fn a_listed_client_certificate_logs_in_but_needs_its_key_and_vouches_for_nobody() {
-    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
-    let (as_openssl, stranger) = (Pair::root("openssl"), Pair::root("openssl"));
+    let flink = Flink::echo();
+    let ca = Pair::root("ca");
+    let as_openssl = Pair::root("openssl");
+    let stranger = Pair::root("openssl");
     let as_keytool = Pair::new("keytool", None, |params| params.is_ca = IsCa::NoCa);
     let expired = Pair::new("old", None, |params| {
         params.not_after = rcgen::date_time_ymd(2001, 1, 1)
@@ -248,7 +249,8 @@ fn a_listed_client_certificate_logs_in_but_needs_its_key_and_vouches_for_nobody(
 
 #[test]
 fn the_log_says_why_a_client_certificate_was_refused() {
-    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
+    let flink = Flink::echo();
+    let ca = Pair::root("ca");
     let expired = Pair::new("old", Some(&ca), |params| {
         params.not_after = rcgen::date_time_ymd(2001, 1, 1)
     });
@@ -331,7 +333,8 @@ fn plain_http_on_the_tls_port_is_told_so() {
 
 #[test]
 fn a_client_certificate_is_an_identity() {
-    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
+    let flink = Flink::echo();
+    let ca = Pair::root("ca");
     let auth = "auth: {grants: [{subject: 'cert:operator', role: admin, clusters: '*'}, {subject: 'group:sre', role: viewer, clusters: '*'}]}";
     let gateway = serving(&flink, &ca, "client_ca_file: ca.pem", auth);
     let member = Pair::new("someone", Some(&ca), |params| {
@@ -344,7 +347,8 @@ fn a_client_certificate_is_an_identity() {
             .map(|response| response.status())
             .ok()
     };
-    let (operator, forged) = (ca.issue("operator"), Pair::root("other").issue("operator"));
+    let operator = ca.issue("operator");
+    let forged = Pair::root("other").issue("operator");
 
     assert_eq!(
         status(Some(&operator), "DELETE /clusters/a/cluster"),
@@ -370,7 +374,9 @@ fn a_client_certificate_is_an_identity() {
 
 #[test]
 fn a_renewed_certificate_is_served_and_a_mismatched_one_is_not() {
-    let (flink, old, new) = (Flink::echo(), Pair::root("old"), Pair::root("new"));
+    let flink = Flink::echo();
+    let old = Pair::root("old");
+    let new = Pair::root("new");
     let gateway = serving(&flink, &old, "", "");
     gateway.reload("failure", |folder| {
         folder.write(
@@ -387,7 +393,8 @@ fn a_renewed_certificate_is_served_and_a_mismatched_one_is_not() {
 
 #[test]
 fn a_cluster_is_verified_by_chain_and_name_or_by_its_exact_certificate() {
-    let (ca, lone) = (Pair::root("ca"), Pair::root("unrelated"));
+    let ca = Pair::root("ca");
+    let lone = Pair::root("unrelated");
     let expired = Pair::new("old", None, |params| {
         params.not_after = rcgen::date_time_ymd(2001, 1, 1)
     });
@@ -502,7 +509,8 @@ fn a_wrong_scheme_or_the_old_cipher_suite_is_named() {
 
 #[test]
 fn an_http2_client_that_stops_taking_a_log_is_closed() {
-    let (flink, ca) = (Flink::start(|_, peer| peer.megabytes(20)), Pair::root("ca"));
+    let flink = Flink::start(|_, peer| peer.megabytes(20));
+    let ca = Pair::root("ca");
     let gateway = serving(
         &flink,
         &ca,
@@ -520,7 +528,8 @@ fn an_http2_client_that_stops_taking_a_log_is_closed() {
 #[test]
 fn a_certificate_stops_working_on_an_open_connection_once_its_ca_is_taken_away_whatever_else_is_broken()
  {
-    let (flink, ca) = (Flink::echo(), Pair::root("ca"));
+    let flink = Flink::echo();
+    let ca = Pair::root("ca");
     let auth = "auth: {grants: [{subject: 'cert:operator', role: admin, clusters: '*'}]}";
     for (result, content) in [
         ("success", Pair::root("other").certificate.pem()),
@@ -548,14 +557,13 @@ fn a_certificate_stops_working_on_an_open_connection_once_its_ca_is_taken_away_w
 #[test]
 fn a_large_response_arrives_whole_and_stays_charged_while_the_kernel_holds_much_of_it() {
     let log: String = (0..750_000).map(|line| format!("{line:07}\n")).collect();
-    let (sent, ca) = (log.clone(), Pair::root("ca"));
+    let sent = log.clone();
+    let ca = Pair::root("ca");
     let flink = Flink::start(move |_, peer| peer.respond(200, &[], &sent));
     let gateway = serving(&flink, &ca, "listen: '127.0.0.1:0'", "");
     let addresses = gateway.addresses("listening");
-    let (mut plain, mut secure) = (
-        gateway.connect(),
-        connect(addresses[1], &ca, None, &TLS13, &[]),
-    );
+    let mut plain = gateway.connect();
+    let mut secure = connect(addresses[1], &ca, None, &TLS13, &[]);
     for socket in [plain.0.get_ref(), &secure.0.get_ref().sock] {
         socket2::SockRef::from(socket)
             .set_recv_buffer_size(128 << 10)

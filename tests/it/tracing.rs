@@ -20,10 +20,8 @@ fn the_access_log_tells_the_wait_for_a_connection_from_the_wait_for_flink() {
     gateway.wait_for_metric("upstream_queued", 1);
     sleep(Duration::from_millis(100));
     gate.open();
-    let (held, queued) = (
-        gateway.wait_for_log("jobs/held"),
-        gateway.wait_for_log("jobs/queued"),
-    );
+    let held = gateway.wait_for_log("jobs/held");
+    let queued = gateway.wait_for_log("jobs/queued");
     assert!(
         held["flink_ms"].as_f64() > Some(100.0) && held["connect_ms"].as_f64() > Some(0.0),
         "{held}"
@@ -43,19 +41,18 @@ fn the_access_log_tells_the_wait_for_a_connection_from_the_wait_for_flink() {
 
 #[test]
 fn a_span_continues_the_callers_trace_and_a_collector_that_hangs_costs_no_request() {
-    let (flink, collector) = (Flink::echo(), Flink::start(|_, peer| peer.stall()));
+    let flink = Flink::echo();
+    let collector = Flink::start(|_, peer| peer.stall());
     let gateway = Gateway::before(
         &flink,
         &format!("tracing: {{otlp_endpoint: 'http://{}'}}", collector.address),
     );
     let parent = format!("00-{TRACE}-b7ad6b7169203331-01");
-    let (mut client, text) = (
-        gateway.connect(),
-        request(
-            "GET /clusters/a/jobs",
-            &[&format!("traceparent: {parent}")],
-            "",
-        ),
+    let mut client = gateway.connect();
+    let text = request(
+        "GET /clusters/a/jobs",
+        &[&format!("traceparent: {parent}")],
+        "",
     );
     // More than the queue holds.
     (0..3000).for_each(|_| assert_eq!(client.exchange(&text).unwrap().status(), 200));

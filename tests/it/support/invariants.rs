@@ -146,7 +146,9 @@ pub fn url(text: &str) {
 /// Reads a response that arrives in pieces of this size. Gives the status and the body if it came
 /// to its end.
 pub fn read_response(wire: &[u8], piece: usize) -> Option<(u16, Vec<u8>)> {
-    let (mut pieces, mut buffer, mut body) = (wire.chunks(piece), BytesMut::new(), Vec::new());
+    let mut pieces = wire.chunks(piece);
+    let mut buffer = BytesMut::new();
+    let mut body = Vec::new();
     let mut head = loop {
         buffer.extend_from_slice(pieces.next()?);
         let mut bytes = buffer.freeze();
