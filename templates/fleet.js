@@ -5,11 +5,18 @@ const main = document.querySelector("main");
 const box = document.querySelector("input[name=q]");
 const offline = document.getElementById("offline");
 const updated = document.getElementById("updated");
+const byId = (id) => document.getElementById(id);
+const INTERVAL = 5000;
+// A release can go unseen, as when a dialog takes the pointer.
+const LONGEST_PRESS = 15000;
 let latest = 0;
 let timer;
+let typingTimer;
 let updatedAt = Date.now();
-let isPointerDown = false;
+let pressedAt = 0;
 let opener;
+// Set from a change of view until that view is on screen: what to scroll and focus then.
+let onArrival;
 
 // Nodes that stay keep their focus, selection and scroll position. Those with an id are followed when they move.
 function morph(shown, fresh) {
@@ -31,10 +38,26 @@ function morph(shown, fresh) {
   children.forEach((child, index) => shown.childNodes[index] === child || shown.insertBefore(child, shown.childNodes[index] ?? null));
 }
 
-const isSelecting = () => !getSelection().isCollapsed && main.contains(getSelection().anchorNode);
-const isBusy = () => isPointerDown || isSelecting();
+// A node that is moved loses the focus and the selection, so both are put back.
+function show(page) {
+  const focused = document.activeElement;
+  const selection = getSelection();
+  const ends = [selection.anchorNode, selection.anchorOffset, selection.focusNode, selection.focusOffset];
+  const selected = [selection.anchorNode, selection.focusNode].filter((node) => !selection.isCollapsed && main.contains(node));
+  const textsBefore = selected.map((node) => node.textContent);
+  morph(main, page.querySelector("main"));
+  if (focused !== document.activeElement) (focused.isConnected ? focused : byId("panel") ?? main).focus({ preventScroll: true });
+  const isUnchanged = (node, index) => node.isConnected && node.textContent === textsBefore[index];
+  if (selected.length === 2 && selected.every(isUnchanged)) selection.setBaseAndExtent(...ends);
+  document.title = page.title;
+  updatedAt = Date.now();
+}
 
-async function refresh(wasAsked) {
+// Rows must not move between the press and the release of a click.
+const isPressed = () => Date.now() - pressedAt < LONGEST_PRESS;
+
+async function refresh() {
+  clearTimeout(timer);
   const turn = ++latest;
   let page;
   let trouble = "The gateway does not respond.";
@@ -54,43 +77,69 @@ async function refresh(wasAsked) {
     // Shown as the notice below.
   }
   if (turn !== latest) return;
-  const fresh = page?.querySelector("main");
-  offline.hidden = Boolean(fresh);
-  offline.textContent = fresh ? "" : `${trouble} What you see may be out of date.`;
-  if (fresh && (wasAsked || !isBusy())) {
-    const focused = document.activeElement;
-    morph(main, fresh);
-    if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
-    document.title = page.title;
-    updatedAt = Date.now();
+  const isFresh = Boolean(page?.querySelector("main"));
+  offline.hidden = isFresh;
+  offline.textContent = isFresh ? "" : `${trouble} What you see may be out of date.`;
+  if (isFresh && (onArrival || !isPressed())) {
+    show(page);
+    onArrival?.();
+    onArrival = undefined;
   }
   showAge();
-  schedule(5000, false);
+  schedule(INTERVAL);
 }
 
-function schedule(delay, wasAsked) {
+function schedule(delay) {
   clearTimeout(timer);
-  timer = setTimeout(() => (!wasAsked && (document.hidden || isBusy()) ? schedule(500, false) : refresh(wasAsked)), delay);
+  timer = setTimeout(() => (document.hidden || isPressed() ? schedule(500) : refresh()), delay);
 }
 
 function showAge() {
   const seconds = Math.round((Date.now() - updatedAt) / 1000);
-  const age = seconds < 120 ? `${seconds}s` : `${Math.floor(seconds / 60)}m`;
-  updated.textContent = `Updated ${age} ago${isSelecting() ? "; paused while text is selected" : ""}`;
+  updated.textContent = `Updated ${seconds < 120 ? `${seconds}s` : `${Math.floor(seconds / 60)}m`} ago`;
 }
 
-function showView() {
-  clearTimeout(timer);
+// Shows the view that the address holds.
+function showView(arrive) {
+  clearTimeout(typingTimer);
   box.value = new URLSearchParams(location.search).get("q") ?? "";
-  return refresh(true);
+  onArrival = arrive;
+  refresh();
 }
 
 function search(delay) {
   const query = new URLSearchParams(location.search);
-  ["q", "page", "job", "on"].forEach((key) => query.delete(key));
+  query.delete("q");
+  query.delete("page");
   if (box.value) query.set("q", box.value);
   history.replaceState(null, "", query.size ? `?${query}` : "./");
-  schedule(delay, true);
+  // A timer of its own, since each response sets the other one anew.
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(() => {
+    onArrival = () => scrollTo(0, 0);
+    refresh();
+  }, delay);
+}
+
+// Where the eye and the keyboard go on from, once the view behind this link is shown.
+function arrivalOf(link) {
+  if (link.matches(".opens")) {
+    opener = link;
+    return () => {
+      link.scrollIntoView({ block: "nearest" });
+      byId("panel")?.scrollTo(0, 0);
+      byId("panel")?.focus();
+    };
+  }
+  if (link.id === "close") return () => opener?.isConnected && opener.focus();
+  if (!link.closest(".pager, th")) return () => scrollTo(0, 0);
+  const list = link.closest("section");
+  // Read now, since the update may give this element to the other direction.
+  const { rel } = link;
+  return () => {
+    if (list.getBoundingClientRect().top < 0) list.scrollIntoView();
+    if (rel) (list.querySelector(`.pager [rel=${rel}]`) ?? list.querySelector(".pager a"))?.focus();
+  };
 }
 
 function copy(button) {
@@ -101,36 +150,34 @@ function copy(button) {
   button.textContent = "Copied";
 }
 
-document.addEventListener("click", async (event) => {
+document.addEventListener("click", (event) => {
   if (event.target.matches(".copyable button")) return copy(event.target);
   const link = event.target.closest("a");
   const href = link?.getAttribute("href");
   if (!/^\.\/(\?|$)/.test(href) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
+  history.replaceState({ scrollY }, "");
   history.pushState(null, "", href);
-  await showView();
-  if (link.matches(".opens")) {
-    opener = link;
-    document.getElementById("panel")?.focus();
-  } else if (link.id === "close") opener?.focus();
-  else if (link.rel) document.getElementById("lists").scrollIntoView();
+  showView(arrivalOf(link));
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") document.getElementById("close")?.click();
+  if (event.key === "Escape") byId("close")?.click();
   if (event.key === "/" && !event.target.matches("input, textarea")) {
     event.preventDefault();
     box.focus();
   }
 });
 for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu"]) {
-  document.addEventListener(type, () => (isPointerDown = type === "pointerdown"));
+  document.addEventListener(type, () => (pressedAt = type === "pointerdown" ? Date.now() : 0));
 }
 box.addEventListener("input", () => search(150));
 box.form.addEventListener("submit", (event) => {
   event.preventDefault();
   search(0);
 });
-addEventListener("popstate", showView);
+// The browser restores the position too, but before the view is back.
+addEventListener("popstate", ({ state }) => showView(() => state && scrollTo(0, state.scrollY)));
 setInterval(showAge, 1000);
 showAge();
-schedule(5000, false);
+schedule(INTERVAL);
+byId("panel")?.focus();

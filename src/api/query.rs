@@ -86,6 +86,14 @@ impl Query {
         }
     }
 
+    pub fn with_key_renamed(mut self, old: &str, new: &'static str) -> Self {
+        self.0.retain(|(key, _)| *key != new);
+        for (key, _) in self.0.iter_mut().filter(|(key, _)| *key == old) {
+            *key = new;
+        }
+        self
+    }
+
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()

@@ -12,7 +12,6 @@ use super::strict_client::StrictClients;
 use super::{export, fleet_page};
 use crate::auth::Identity;
 use crate::fleet::Fleet;
-use crate::flink::JobId;
 use crate::service::body::{self, Request, Response};
 use crate::service::budget::Payer;
 use crate::service::rejection::Rejection;
@@ -69,34 +68,22 @@ impl OwnRoute {
             Self::Icon => return Ok(body::response(StatusCode::NO_CONTENT, "image/x-icon", "")),
             Self::OpenApi => return Ok(body::response(StatusCode::OK, body::JSON, OPENAPI)),
             Self::Export => return export::respond(fleet, identity, payer, query).await,
-            Self::Page => None,
-            Self::Clusters => Some(List::Clusters),
+            Self::Page => return fleet_page::respond(fleet, identity, payer, query).await,
+            Self::Clusters => List::Clusters,
             Self::JobDetails if STRICT_CLIENTS.wants_strict_list(peer, request.headers()) => {
-                Some(List::StrictJobDetails)
+                List::StrictJobDetails
             }
-            Self::JobDetails => Some(List::JobDetails),
-            Self::JobIds => Some(List::JobIds),
-            Self::Overview => Some(List::Overview),
+            Self::JobDetails => List::JobDetails,
+            Self::JobIds => List::JobIds,
+            Self::Overview => List::Overview,
         };
         let keys = match list {
-            None => fleet_page::KEYS,
-            Some(List::Clusters) => &["cluster"],
-            Some(_) => JOB_FILTERS,
+            List::Clusters => &["cluster"],
+            _ => JOB_FILTERS,
         };
-        let query = Query::parse(query, keys)?;
-        let filter = Filter::of(&query)?;
-        if let Some(job) = JobId::parse(query.get("job"))
-            && identity.sees(query.get("on"))
-        {
-            fleet.fetch_details(query.get("on"), job).await;
-        }
+        let filter = Filter::of(&Query::parse(query, keys)?)?;
         let wanted = |cluster: &str| identity.sees(cluster) && filter.takes_cluster(cluster);
         let view = fleet.view(wanted, payer).await?;
-        match list {
-            Some(list) => Ok(list.respond(view, filter, base_path, payer).await?),
-            None => {
-                fleet_page::respond(&view, &filter, &query, identity.as_visitor(""), payer).await
-            }
-        }
+        Ok(list.respond(view, filter, base_path, payer).await?)
     }
 }

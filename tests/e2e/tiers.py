@@ -66,7 +66,7 @@ TIERS: dict[str, dict[str, list[Need]]] = {
     },
     "browser": {
         "test_browser_logins.py": [CHROMIUM],
-        "test_fleet_page.py": [CHROMIUM],
+        "test_fleet_page*.py": [CHROMIUM],
         "test_sign_in*.py": [CHROMIUM, FIREFOX, KEYCLOAK, NGINX, OIDC_PROVIDER],
         "test_sub_path.py": [CHROMIUM, NGINX, OIDC_PROVIDER],
         "test_web_pages.py": [CHROMIUM],

@@ -6,17 +6,16 @@ use askama::Template;
 use http::HeaderValue;
 use tokio::task::coop::consume_budget;
 
-use super::links::{Links, PAGE_SIZE, Pager, Show};
+use super::links::{Links, PAGE_SIZE, Pager, Show, parse_query};
 use super::panel::Timeline;
 use super::rows::{ClusterRow, JobRow, note_on};
-use super::search::{self, Word};
+use super::search::{self, Term};
 use super::sort::SortKey;
 use super::time::since;
 use crate::api::filter::Filter;
-use crate::api::query::Query;
 use crate::api::ranking::Ranking;
-use crate::auth::Visitor;
-use crate::fleet::{Verdict, View};
+use crate::auth::{Identity, Visitor};
+use crate::fleet::{Fleet, Verdict};
 use crate::flink::wire::JobState;
 use crate::flink::{ClusterName, JobId};
 use crate::service::body::Response;
@@ -104,7 +103,7 @@ impl Totals {
 struct Selection<'a> {
     links: &'a Links<'a>,
     filter: &'a Filter,
-    words: Vec<Word>,
+    terms: Vec<Term>,
     shows_archive: bool,
     totals: Totals,
     jobs: Ranking<SortKey<'a>, JobRow<'a>>,
@@ -118,14 +117,14 @@ impl<'a> Selection<'a> {
         filter: &'a Filter,
         cluster_count: usize,
     ) -> Result<Self, Rejection> {
-        let words = search::words(links.query.get("q"))?;
-        let is_searching = !words.is_empty() || !links.query.get("name").is_empty();
+        let terms = search::terms(links.query.get("q"))?;
+        let is_searching = !terms.is_empty() || !links.query.get("name").is_empty();
         let rows = links.page * PAGE_SIZE;
         let shows_jobs = links.show == Show::Jobs;
         Ok(Self {
             links,
             filter,
-            words,
+            terms,
             shows_archive: is_searching || cluster_count == 1,
             totals: Totals::default(),
             jobs: Ranking::new(if shows_jobs { rows } else { 0 }),
@@ -135,9 +134,9 @@ impl<'a> Selection<'a> {
     }
 
     async fn add(&mut self, cluster: &'a ClusterRow<'a>) {
-        // A word that matches the cluster need not match its jobs.
-        let words = self.words.iter();
-        let job_words: Vec<_> = words.filter(|word| !word.finds_cluster(cluster)).collect();
+        // A term that matches the cluster need not match its jobs.
+        let terms = self.terms.iter();
+        let job_terms: Vec<_> = terms.filter(|term| !term.finds_cluster(cluster)).collect();
         let jobs = if self.shows_archive {
             &cluster.status.jobs
         } else {
@@ -150,60 +149,68 @@ impl<'a> Selection<'a> {
             let listed = cluster.status.listed(job);
             let row = JobRow { cluster, listed };
             self.totals.count_job(&row);
-            if self.filter.takes_job(&row.listed) && search::finds_job(&job_words, &row) {
-                self.jobs.offer(self.links.sort.of_job(&row), row);
+            if self.filter.takes_job(&row.listed) && search::finds_job(&job_terms, &row) {
+                self.jobs.offer(self.links.job_sort.of_job(&row), row);
             }
         }
 
         let is_troubled = cluster.is_in_trouble();
         self.totals.clusters += 1;
         self.totals.troubled += usize::from(is_troubled);
-        let matches_itself = job_words.is_empty() && !self.filter.is_for_jobs();
+        let matches_itself = job_terms.is_empty() && !self.filter.is_for_jobs();
         let is_found = matches_itself || self.jobs.count() > found_before;
         if !is_found || self.links.show == Show::TroubledClusters && !is_troubled {
             return;
         }
         let sick_jobs = self.totals.sick - sick_before;
-        let key = self.links.sort.of_cluster(cluster, sick_jobs);
+        let key = self.links.cluster_sort.of_cluster(cluster, sick_jobs);
         self.clusters.offer(key, cluster);
         if is_troubled && self.links.show == Show::Jobs && self.troubled.len() < TROUBLED_CLUSTERS {
             self.troubled.push(cluster);
         }
     }
+}
 
-    /// The job that the query opens. Of two runs with its id, the live one.
-    fn panel(&self, clusters: &'a [ClusterRow<'a>]) -> Option<JobRow<'a>> {
-        let query = self.links.query;
-        let id = JobId::parse(query.get("job"))?;
-        let cluster = clusters.iter().find(|row| row.name() == query.get("on"))?;
-        if cluster.status.is_history_server && !self.shows_archive {
-            return None;
-        }
-        let runs = cluster.status.jobs.iter().filter(|job| job.jid == id);
-        let job = runs.min_by_key(|job| !job.state.is_live())?;
-        let listed = cluster.status.listed_in_full(job);
-        Some(JobRow { cluster, listed })
-    }
+/// Of two runs with the id, the live one.
+fn job_in<'a>(cluster: &'a ClusterRow<'a>, id: JobId) -> Option<JobRow<'a>> {
+    let runs = cluster.status.jobs.iter().filter(|job| job.jid == id);
+    let job = runs.min_by_key(|job| !job.state.is_live())?;
+    let listed = cluster.status.listed_in_full(job);
+    Some(JobRow { cluster, listed })
 }
 
 pub async fn respond(
-    view: &View,
-    filter: &Filter,
-    query: &Query,
-    visitor: Visitor,
+    fleet: &Fleet,
+    identity: &Identity,
     payer: &Arc<Payer>,
+    query: Option<&str>,
 ) -> Result<Response, Rejection> {
-    let links = Links::of(query)?;
+    let query = parse_query(query)?;
+    let filter = Filter::of(&query)?;
+    let links = Links::of(&query)?;
+    let on = query.get("on");
+    let open_job = JobId::parse(query.get("open")).filter(|_| identity.sees(on));
+    if let Some(job) = open_job {
+        fleet.fetch_details(on, job).await;
+    }
+    // The panel stays, whatever the filters leave in the lists.
+    let is_open = |cluster: &str| open_job.is_some() && cluster == on;
+    let is_listed = |cluster: &str| identity.sees(cluster) && filter.takes_cluster(cluster);
+    let wanted = |cluster: &str| is_listed(cluster) || is_open(cluster);
+    let view = fleet.view(wanted, payer).await?;
+
     let most_rows = links.page * PAGE_SIZE + SIDE_CLUSTERS;
     let _rows = payer.charge(Resource::Memory, MEMORY_PER_ROW * most_rows)?;
     let all: Vec<_> = view.entries.iter().map(ClusterRow::of).collect();
-    let mut selection = Selection::new(&links, filter, all.len())?;
-    for cluster in &all {
+    let listed = || all.iter().filter(|row| filter.takes_cluster(row.name()));
+    let mut selection = Selection::new(&links, &filter, listed().count())?;
+    for cluster in listed() {
         consume_budget().await;
         selection.add(cluster).await;
     }
 
-    let panel = selection.panel(&all);
+    let open_cluster = all.iter().find(|row| is_open(row.name()));
+    let panel = open_cluster.and_then(|cluster| job_in(cluster, open_job?));
     let summary = panel.as_ref().and_then(JobRow::summary);
     let timeline = summary.and_then(Timeline::of);
     let shows_jobs = links.show == Show::Jobs;
@@ -217,7 +224,7 @@ pub async fn respond(
     let skipped_clusters = if shows_jobs { 0 } else { skipped };
     let sites = || view.sites.iter();
     let html = render(&FleetPage {
-        visitor,
+        visitor: identity.as_visitor(""),
         links: &links,
         is_incomplete: view.is_incomplete,
         sites_down: sites()

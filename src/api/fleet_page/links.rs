@@ -5,8 +5,19 @@ use super::sort::Sort;
 use crate::api::query::{Query, bad_query};
 use crate::service::rejection::Rejection;
 
-pub const KEYS: &[&str] = &[
-    "cluster", "state", "name", "health", "q", "show", "sort", "page", "job", "on",
+const KEYS: &[&str] = &[
+    "cluster",
+    "state",
+    "name",
+    "health",
+    "q",
+    "show",
+    "sort",
+    "cluster-sort",
+    "page",
+    "job",
+    "open",
+    "on",
 ];
 const FILTERS: [&str; 6] = ["cluster", "state", "name", "health", "q", "show"];
 pub const PAGE_SIZE: usize = 50;
@@ -22,7 +33,8 @@ pub enum Show {
 pub struct Links<'a> {
     pub query: &'a Query,
     pub show: Show,
-    pub sort: Sort,
+    pub job_sort: Sort,
+    pub cluster_sort: Sort,
     /// From 1.
     pub page: usize,
 }
@@ -36,6 +48,18 @@ pub struct Pager {
     pub text: String,
     pub previous: Option<String>,
     pub next: Option<String>,
+}
+
+/// A link from outside opens a panel with `job=ID&on=CLUSTER`. The page's own links say `open=ID`,
+/// which leaves `job` free to be the filter that it is in the lists.
+pub fn parse_query(query: Option<&str>) -> Result<Query, Rejection> {
+    let query = Query::parse(query, KEYS)?;
+    let job_is_to_open = !query.get("on").is_empty() && query.get("open").is_empty();
+    Ok(if job_is_to_open {
+        query.with_key_renamed("job", "open")
+    } else {
+        query
+    })
 }
 
 impl<'a> Links<'a> {
@@ -54,10 +78,16 @@ impl<'a> Links<'a> {
                 .filter(|page| (1..=LAST_PAGE).contains(page)))
             .ok_or_else(|| bad_query(format!("page is a number from 1 to {LAST_PAGE}")))?,
         };
+        // Where the clusters are the only table, `sort` is theirs too.
+        let cluster_order = match query.get("cluster-sort") {
+            "" if show != Show::Jobs => query.get("sort"),
+            order => order,
+        };
         Ok(Self {
             query,
             show,
-            sort: Sort::parse(query.get("sort"))?,
+            job_sort: Sort::parse("sort", query.get("sort"))?,
+            cluster_sort: Sort::parse("cluster-sort", cluster_order)?,
             page,
         })
     }
@@ -79,7 +109,7 @@ impl<'a> Links<'a> {
     pub fn kept_by_search(&self) -> Vec<(&str, &str)> {
         self.query
             .pairs()
-            .filter(|(key, _)| !matches!(*key, "q" | "page" | "job" | "on"))
+            .filter(|(key, _)| !matches!(*key, "q" | "page"))
             .collect()
     }
 
@@ -96,27 +126,17 @@ impl<'a> Links<'a> {
         self.query.link_with(&[(key, value), ("page", "")])
     }
 
-    /// A second click reverses the order.
-    pub fn sorted(&self, column: &str) -> String {
-        self.narrowed(
-            "sort",
-            &format!(
-                "{}{column}",
-                if self.is_on("sort", column) { "-" } else { "" }
-            ),
-        )
-    }
-
-    pub fn aria_sort(&self, column: &str) -> &'static str {
-        match self.query.get("sort").trim_start_matches('-') == column {
-            true if self.sort.is_descending() => "descending",
-            true => "ascending",
-            false => "none",
-        }
+    pub fn sorted(&self, sort: &Sort, column: &str) -> String {
+        self.narrowed(sort.parameter, &sort.after_click_on(column))
     }
 
     pub fn panel(&self, cluster: &str, job: &str) -> String {
-        self.query.link_with(&[("job", job), ("on", cluster)])
+        self.query.link_with(&[("open", job), ("on", cluster)])
+    }
+
+    /// In the whole fleet, whatever filters are on.
+    pub fn search_for_open_job(&self) -> String {
+        Query::default().link_with(&[("q", self.query.get("open"))])
     }
 
     /// The page that is shown: a list may have shrunk since the link to it was made.

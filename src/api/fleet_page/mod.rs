@@ -3,6 +3,7 @@
 
 mod build;
 mod links;
+mod natural;
 mod panel;
 mod rows;
 mod search;
@@ -10,4 +11,3 @@ mod sort;
 mod time;
 
 pub use build::respond;
-pub use links::KEYS;

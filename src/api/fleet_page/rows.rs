@@ -62,6 +62,13 @@ impl<'a> ClusterRow<'a> {
             || self.resources().any(OperatorResource::is_in_trouble)
     }
 
+    /// It is no problem in itself, since a session cluster may start them on demand.
+    fn lacks_taskmanagers(&self) -> bool {
+        let overview = &self.status.overview;
+        let is_read = overview.flink_version.is_some();
+        is_read && overview.taskmanagers == 0 && !self.status.is_history_server
+    }
+
     pub fn has_ui(&self) -> bool {
         self.status.reachability() != Reachability::Absent
     }
@@ -69,6 +76,7 @@ impl<'a> ClusterRow<'a> {
     pub fn label(&self) -> &str {
         match self.status.reachability() {
             Reachability::Up if self.status.is_history_server => "HISTORY",
+            Reachability::Up if self.lacks_taskmanagers() => "NO TASKMANAGER",
             Reachability::Up => "UP",
             Reachability::Down => "DOWN",
             Reachability::Unknown => "WAITING",
@@ -84,7 +92,7 @@ impl<'a> ClusterRow<'a> {
 
     pub fn tone(&self) -> &'static str {
         match self.status.reachability() {
-            Reachability::Up if self.is_in_trouble() => "wary",
+            Reachability::Up if self.is_in_trouble() || self.lacks_taskmanagers() => "wary",
             _ if self.is_in_trouble() => "bad",
             Reachability::Up if !self.status.is_history_server => "good",
             _ => "done",

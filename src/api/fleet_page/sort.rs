@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use strum::{EnumString, VariantNames};
 
+use super::natural::Natural;
 use super::rows::{ClusterRow, JobRow};
 use crate::api::query::bad_query;
 use crate::service::rejection::Rejection;
@@ -24,32 +25,56 @@ enum Column {
 
 #[derive(Clone, Copy)]
 pub struct Sort {
+    /// Of the query. Each table has its own.
+    pub parameter: &'static str,
     column: Column,
     is_reversed: bool,
 }
 
 /// Compared from left to right. Each column fills the places that it needs.
-type Value<'a> = (i64, &'a str, i64);
+type Value<'a> = (i64, Natural<'a>, i64);
 /// Only one of the two is set.
 pub type SortKey<'a> = (Option<Value<'a>>, Option<Reverse<Value<'a>>>);
 
 impl Sort {
-    pub fn parse(text: &str) -> Result<Self, Rejection> {
+    pub fn parse(parameter: &'static str, text: &str) -> Result<Self, Rejection> {
         let column = match text.trim_start_matches('-') {
             "" => Column::default(),
             name => name.parse().map_err(|_| {
-                bad_query(format!("sort is one of {}", Column::VARIANTS.join(", ")))
+                bad_query(format!(
+                    "{parameter} is one of {}",
+                    Column::VARIANTS.join(", ")
+                ))
             })?,
         };
         Ok(Self {
+            parameter,
             column,
             is_reversed: text.starts_with('-'),
         })
     }
 
     /// The worst comes first, so these columns start with their largest value.
-    pub fn is_descending(self) -> bool {
+    fn is_descending(self) -> bool {
         matches!(self.column, Column::Restarts | Column::Checkpoint) != self.is_reversed
+    }
+
+    /// As `aria-sort` says it.
+    pub fn direction_of(self, column: &str) -> &'static str {
+        match (column.parse() == Ok(self.column), self.is_descending()) {
+            (true, true) => "descending",
+            (true, false) => "ascending",
+            (false, _) => "none",
+        }
+    }
+
+    /// A second click reverses the order.
+    pub fn after_click_on(self, column: &str) -> String {
+        if column.parse() == Ok(self.column) && !self.is_reversed {
+            format!("-{column}")
+        } else {
+            column.into()
+        }
     }
 
     pub fn of_job<'a>(self, row: &JobRow<'a>) -> SortKey<'a> {
@@ -62,7 +87,7 @@ impl Sort {
         };
         self.key(match self.column {
             Column::Health | Column::Version => (row.urgency(), "", newest_first(last_change)),
-            Column::Name => (0, &*job.name, 0),
+            Column::Name => (0, job.name.trim(), 0),
             Column::Cluster => (0, row.cluster.name(), row.urgency()),
             Column::State => (row.listed.state as i64, "", 0),
             Column::Restarts => (health.restarts().map_or(-1, i64::from), "", 0),
@@ -72,22 +97,21 @@ impl Sort {
     }
 
     pub fn of_cluster<'a>(self, row: &'a ClusterRow<'a>, sick_jobs: usize) -> SortKey<'a> {
-        // It outweighs any difference in reachability.
+        // Each outweighs any difference in what follows it.
+        const TROUBLE: i64 = 1 << 32;
         const ONE_SICK_JOB: i64 = 8;
-        let urgency = (
-            i64::from(!row.is_in_trouble()),
-            "",
-            -(sick_jobs as i64) * ONE_SICK_JOB + row.status.reachability() as i64,
-        );
+        let urgency = i64::from(row.is_in_trouble()) * TROUBLE + sick_jobs as i64 * ONE_SICK_JOB
+            - row.status.reachability() as i64;
         match self.column {
             Column::Cluster => self.key((0, row.name(), 0)),
             Column::Version => self.key((0, row.version(), 0)),
-            Column::Health => self.key(urgency),
-            _ => (Some(urgency), None),
+            Column::Health => self.key((-urgency, row.name(), 0)),
+            _ => (Some((-urgency, Natural(row.name()), 0)), None),
         }
     }
 
-    fn key(self, value: Value<'_>) -> SortKey<'_> {
+    fn key(self, (first, text, last): (i64, &str, i64)) -> SortKey<'_> {
+        let value = (first, Natural(text), last);
         if self.is_descending() {
             (None, Some(Reverse(value)))
         } else {

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import ExitStack
-from typing import Self
+from typing import Any, Self
 
 from .jobmanager import JobManager
 from .raw_server import Exchange
-from .scripted_job import SAVEPOINT as SAVEPOINT
 from .scripted_job import ScriptedJob as ScriptedJob
 
 
 class ScriptedFleet:
-    """The lists in `clusters` may be changed while it runs. A cancel gets no response."""
+    """A cancel gets no response. While it runs, these may be changed:
+
+    the lists in `clusters`; `down`, the clusters that drop every request; and `bodies`, which has the JSON for a
+    cluster and a path, in place of the usual one.
+    """
 
     def __init__(self, clusters: dict[str, list[ScriptedJob]]) -> None:
         self.clusters = clusters
-        self._jobmanagers = {name: _jobmanager(name, jobs) for name, jobs in clusters.items()}
+        self.down: set[str] = set()
+        self.bodies: dict[tuple[str, str], Any] = {}
+        self._jobmanagers = {name: self._jobmanager(name) for name in clusters}
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -31,14 +37,17 @@ class ScriptedFleet:
         """The `clusters` section of a gateway."""
         return {name: {"url": jobmanager.url} for name, jobmanager in self._jobmanagers.items()}
 
+    def _jobmanager(self, name: str) -> JobManager:
+        def respond(exchange: Exchange) -> None:
+            if name in self.down:
+                exchange.reset()
+            elif exchange.method == "PATCH":
+                exchange.stall()
+            elif body := self.bodies.get((name, exchange.path.removeprefix("/v1"))):
+                exchange.respond(json.dumps(body))
+            else:
+                jobmanager.as_flink(exchange)
 
-def _jobmanager(name: str, jobs: list[ScriptedJob]) -> JobManager:
-    def respond(exchange: Exchange) -> None:
-        if exchange.method == "PATCH":
-            exchange.stall()
-        else:
-            jobmanager.as_flink(exchange)
-
-    version = "1.20.5" if name.endswith(".payments") else "2.3.0"
-    jobmanager = JobManager(jobs=jobs, version=version, respond=respond)
-    return jobmanager
+        version = "1.20.5" if name.endswith(".payments") else "2.3.0"
+        jobmanager = JobManager(jobs=self.clusters[name], version=version, respond=respond)
+        return jobmanager
