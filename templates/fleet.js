@@ -62,6 +62,7 @@ async function refresh() {
   let page;
   let trouble = "The gateway does not respond.";
   try {
+    if (document.getElementById("visitor")) await flinkGatewaySession.ready();
     // Built from parts, since fetch refuses an address that has a login in it.
     const url = location.origin + location.pathname + location.search;
     const response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(10000) });

@@ -92,7 +92,7 @@ fn write_cluster(report: &mut String, spec: &Spec, entry: Option<&ClusterEntry>)
         Some(entry) => entry.url.iter().map(|url| (&url.host, url.port)).collect(),
         None => spec
             .destination
-            .origins
+            .endpoints
             .iter()
             .map(|endpoint| (&endpoint.host, endpoint.port))
             .collect(),

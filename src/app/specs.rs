@@ -9,7 +9,7 @@ use tracing::debug;
 use url::Host;
 
 use super::loaded::Loaded;
-use crate::clusters::pool::{Destination, Origin as Endpoint, Via};
+use crate::clusters::pool::{Destination, Endpoint, Via};
 use crate::clusters::registry::Spec;
 use crate::config::{
     ClusterEntry, ClusterLayer, ClusterUrl, Dial, Effective, ForwardedHeader, Scheme,
@@ -85,7 +85,7 @@ impl Loaded {
         Spec {
             name: name.clone(),
             destination: Destination {
-                origins: entry
+                endpoints: entry
                     .url
                     .iter()
                     .filter_map(|url| self.endpoint_at(&settings, url, Via::Nothing))
@@ -133,10 +133,7 @@ impl Loaded {
         let prefix = remote_name.map_or(entry.url.prefix.clone(), |remote_name| {
             format!("{}/clusters/{remote_name}", entry.url.prefix)
         });
-        let destination = Destination {
-            origins: endpoints,
-            prefix,
-        };
+        let destination = Destination { endpoints, prefix };
         Some(Spec {
             name: name.clone(),
             settings,
@@ -193,7 +190,7 @@ impl Loaded {
         Spec {
             name: service.cluster.clone(),
             destination: Destination {
-                origins: endpoints,
+                endpoints,
                 prefix: String::new(),
             },
             hosts: Vec::new(),

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use ipnet::{IpNet, Ipv6Net};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -13,6 +14,14 @@ const BURST: u32 = 20;
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 /// Addresses share this many slots, so that their number costs no memory.
 const SLOTS: usize = 4096;
+
+/// What stands for a caller who has no identity yet. One IPv6 host has a whole /64.
+pub fn network_of(address: IpAddr) -> IpNet {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Net::new_assert(address, 64).trunc().into(),
+        address => address.into(),
+    }
+}
 
 pub struct Guesses {
     hasher: RandomState,
@@ -31,25 +40,13 @@ impl Default for Guesses {
 
 impl Guesses {
     fn slot_of(&self, address: IpAddr) -> usize {
-        let network = match address {
-            IpAddr::V4(address) => u128::from(address.to_bits()),
-            // One host has a whole /64.
-            IpAddr::V6(address) => address.to_bits() & !u128::from(u64::MAX),
-        };
-        self.hasher.hash_one(network) as usize % SLOTS
-    }
-
-    /// Whether this address has used up most of its burst.
-    pub fn is_guessing(&self, address: IpAddr) -> bool {
-        self.paid_at.lock()[self.slot_of(address)] > Instant::now() + BURST / 2 * APART
+        self.hasher.hash_one(network_of(address)) as usize % SLOTS
     }
 
     /// Counts a wrong guess, and says how long its refusal is to wait.
     pub fn delay_for(&self, address: IpAddr) -> Option<Duration> {
-        let (now, paid_at) = (
-            Instant::now(),
-            &mut self.paid_at.lock()[self.slot_of(address)],
-        );
+        let now = Instant::now();
+        let paid_at = &mut self.paid_at.lock()[self.slot_of(address)];
         *paid_at = (now.max(*paid_at) + APART).min(now + BURST * APART + LONGEST_DELAY);
         (*paid_at - now)
             .checked_sub(BURST * APART)
@@ -63,9 +60,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn after_a_burst_each_guess_waits_longer_and_a_pause_forgives_them() {
-        let (guesses, address) = (Guesses::default(), |host: u16| {
-            IpAddr::from([0xfd00, 0, 0, 0, 0, 0, 0, host])
-        });
+        let guesses = Guesses::default();
+        let address = |host: u16| IpAddr::from([0xfd00, 0, 0, 0, 0, 0, 0, host]);
         let delays: Vec<_> = (0..1000)
             .map(|host| guesses.delay_for(address(host)))
             .collect();
@@ -73,9 +69,7 @@ mod tests {
             [delays[19], delays[20], delays[21], delays[999]],
             [None, Some(APART), Some(2 * APART), Some(LONGEST_DELAY)]
         );
-        assert!(guesses.is_guessing(address(0)));
         tokio::time::advance(2 * LONGEST_DELAY).await;
-        assert!(!guesses.is_guessing(address(0)));
         assert_eq!(guesses.delay_for(address(0)), None);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::clock::Timestamp;
 use super::provider::{Claims, Denial, Issuer};
 use crate::config::{Files, JwtEntry, Problems};
 use crate::service::rejection::{Reason, Rejection};
@@ -11,6 +12,11 @@ const UNAVAILABLE: Rejection = Rejection::fixed(
     Reason::IssuerUnavailable,
     "the key that signed the token is not known, and its issuer does not respond; try again, or see the gateway's log",
 );
+
+pub(super) struct Jwt {
+    pub subject: String,
+    pub expiry: Timestamp,
+}
 
 pub(super) struct JwtIssuers(pub Vec<(JwtEntry, Arc<Issuer>)>);
 
@@ -35,12 +41,10 @@ impl JwtIssuers {
         Self(issuers)
     }
 
-    /// The subject, and when the token expires. `None` if it does not claim to be from one of these issuers.
-    pub async fn verify(&self, token: &[u8]) -> Result<Option<(String, u64)>, Rejection> {
-        let Some((token, (entry, issuer))) = str::from_utf8(token)
-            .ok()
-            .and_then(|text| Some((text, self.pick(text)?)))
-        else {
+    /// `None` if it does not claim to be from one of these issuers.
+    pub async fn verify(&self, token: &[u8]) -> Result<Option<Jwt>, Rejection> {
+        let token = str::from_utf8(token).unwrap_or_default();
+        let Some((entry, issuer)) = self.pick(token) else {
             return Ok(None);
         };
         let refusal = |cause| {
@@ -65,7 +69,10 @@ impl JwtIssuers {
             .get("exp")
             .and_then(|time| time.as_f64())
             .unwrap_or_default();
-        Ok(Some((format!("jwt:{}:{sub}", entry.name), expiry as u64)))
+        Ok(Some(Jwt {
+            subject: format!("jwt:{}:{sub}", entry.name),
+            expiry: Timestamp::from_seconds(expiry as u64),
+        }))
     }
 
     /// What the token says of itself only chooses whose keys must vouch for it.

@@ -1,6 +1,5 @@
 //! Asks Kubernetes whose a ServiceAccount token is.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,21 +7,20 @@ use anyhow::{Result, anyhow};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::Api;
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::credentials::BAD_CREDENTIALS;
-use super::fingerprint::{Fingerprint, fingerprint};
+use super::secrets::{Fingerprint, fingerprint};
 use crate::kubernetes;
 use crate::service::rejection::{Reason, Rejection};
-use crate::telemetry::Occasional;
+use crate::telemetry::LogThrottle;
 
 /// Also how long a revoked token may go on working.
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
-/// How long a token that was valid is reviewed ahead of unknown ones.
-const RECOGNISED_FOR: Duration = Duration::from_secs(3600);
 const REMEMBERED_TOKENS: usize = 1024;
 const REVIEWS_AT_ONCE: usize = 8;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,23 +30,33 @@ pub(super) struct ServiceAccount {
     pub groups: Vec<String>,
 }
 
-/// Empty while under way, so that concurrent calls with one token share a review. `None`: not valid.
-type Review = Arc<OnceCell<Option<Arc<ServiceAccount>>>>;
+/// The requests with one token share it.
+struct Review {
+    began: Instant,
+    /// Empty while under way. `None`: the token is not valid.
+    verdict: OnceCell<Option<Arc<ServiceAccount>>>,
+}
+
+/// Reviews of one kind of token.
+struct Queue {
+    /// The lock makes looking and adding one step.
+    reviews: Mutex<Cache<Fingerprint, Arc<Review>>>,
+    turns: Arc<Semaphore>,
+}
 
 pub struct Reviewer {
     control_thread: Handle,
-    verdicts: Mutex<HashMap<Fingerprint, (Instant, Review)>>,
-    /// For new tokens, and for those that were valid before, which a flood of wrong ones must not delay.
-    turns: [Arc<Semaphore>; 2],
+    new_tokens: Queue,
+    /// Those that were valid before. A flood of wrong ones can neither delay nor evict them.
+    known_tokens: Queue,
 }
 
 impl Reviewer {
     pub fn new(control_thread: Handle) -> Self {
-        let turns = [(); 2].map(|()| Arc::new(Semaphore::new(REVIEWS_AT_ONCE)));
         Self {
             control_thread,
-            verdicts: Mutex::default(),
-            turns,
+            new_tokens: Queue::new(),
+            known_tokens: Queue::new(),
         }
     }
 
@@ -57,30 +65,30 @@ impl Reviewer {
         token: &[u8],
         audience: &str,
     ) -> Result<Arc<ServiceAccount>, Rejection> {
-        static WARNING: Occasional = Occasional::new();
+        static WARNING: LogThrottle = LogThrottle::new();
         // Only a JWT goes to Kubernetes, not a mistyped token of another kind.
         let token = str::from_utf8(token)
             .ok()
             .filter(|token| token.split('.').count() == 3)
             .ok_or(BAD_CREDENTIALS)?;
-        let (verdict, was_valid) =
-            self.verdict_for(fingerprint(format!("{audience} {token}").as_bytes()));
+        let key = fingerprint(format!("{audience} {token}").as_bytes());
+        let queue = self.queue_for(&key);
+        let review = queue.review_of(key);
         let ask = || async {
-            let turn = self.turns[usize::from(was_valid)]
-                .clone()
-                .acquire_owned()
-                .await?;
-            let (token, audience) = (token.to_owned(), audience.to_owned());
-            let review = self.control_thread.spawn(async move {
+            let turn = queue.turns.clone().acquire_owned().await?;
+            let asking = ask_kubernetes(token.to_owned(), audience.to_owned());
+            let task = self.control_thread.spawn(async move {
                 let _turn = turn;
-                timeout(REVIEW_TIMEOUT, ask_kubernetes(token, audience)).await?
+                timeout(REVIEW_TIMEOUT, asking).await?
             });
-            review.await?
+            let verdict = task.await??;
+            if verdict.is_some() {
+                self.known_tokens.reviews.lock().insert(key, review.clone());
+            }
+            anyhow::Ok(verdict)
         };
-        match timeout(REVIEW_TIMEOUT, verdict.get_or_try_init(ask))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
+        let verdict = timeout(REVIEW_TIMEOUT, review.verdict.get_or_try_init(ask)).await;
+        match verdict.unwrap_or_else(|late| Err(late.into())) {
             Ok(account) => account.clone().ok_or(BAD_CREDENTIALS),
             Err(error) => {
                 if WARNING.is_due() {
@@ -96,28 +104,38 @@ impl Reviewer {
         }
     }
 
-    /// Also says whether the token's last verdict was good.
-    fn verdict_for(&self, key: Fingerprint) -> (Review, bool) {
-        let mut verdicts = self.verdicts.lock();
-        let is_valid = |verdict: &Review| matches!(verdict.get(), Some(Some(_)));
-        let was_valid = match verdicts.get(&key) {
-            Some((asked, verdict)) if asked.elapsed() < REMEMBERED_FOR => {
-                return (verdict.clone(), false);
-            }
-            earlier => earlier.is_some_and(|(_, verdict)| is_valid(verdict)),
-        };
-        if verdicts.len().is_multiple_of(REMEMBERED_TOKENS) {
-            // A flood of wrong tokens pushes out only its own kind, and no review that a caller waits for.
-            let mut room = REMEMBERED_TOKENS;
-            verdicts.retain(|_, (asked, verdict)| {
-                let is_kept = room > 0 && is_valid(verdict) && asked.elapsed() < RECOGNISED_FOR;
-                room -= usize::from(is_kept);
-                is_kept || Arc::strong_count(verdict) > 1
-            });
+    fn queue_for(&self, key: &Fingerprint) -> &Queue {
+        let is_known = self.known_tokens.reviews.lock().contains_key(key);
+        if is_known {
+            &self.known_tokens
+        } else {
+            &self.new_tokens
         }
-        let verdict = Review::default();
-        verdicts.insert(key, (Instant::now(), verdict.clone()));
-        (verdict, was_valid)
+    }
+}
+
+impl Queue {
+    fn new() -> Self {
+        Self {
+            reviews: Cache::new(REMEMBERED_TOKENS).into(),
+            turns: Semaphore::new(REVIEWS_AT_ONCE).into(),
+        }
+    }
+
+    /// The review that is under way or recent, or else a new one.
+    fn review_of(&self, key: Fingerprint) -> Arc<Review> {
+        let reviews = self.reviews.lock();
+        let recent = reviews
+            .get(&key)
+            .filter(|review| review.began.elapsed() < REMEMBERED_FOR);
+        recent.unwrap_or_else(|| {
+            let review = Arc::new(Review {
+                began: Instant::now(),
+                verdict: OnceCell::new(),
+            });
+            reviews.insert(key, review.clone());
+            review
+        })
     }
 }
 
@@ -164,32 +182,23 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_flood_of_wrong_tokens_evicts_no_review_under_way_and_delays_no_known_token() {
+    async fn a_flood_of_wrong_tokens_neither_evicts_nor_delays_a_known_one() {
         let reviewer = Reviewer::new(Handle::current());
-        let [(under_way, _), (good, _)] =
-            [b"under way", &b"good"[..]].map(|token| reviewer.verdict_for(fingerprint(token)));
-        good.set(Some(Arc::new(ServiceAccount {
-            subject: String::new(),
-            groups: Vec::new(),
-        })))
-        .ok();
-        drop(good);
-        (0..10 * REMEMBERED_TOKENS).for_each(|n| {
-            drop(
-                reviewer
-                    .verdict_for(fingerprint(&n.to_le_bytes()))
-                    .0
-                    .set(None),
-            )
-        });
+        let good = fingerprint(b"good");
+        let first = reviewer.known_tokens.review_of(good);
+        for n in 0..10 * REMEMBERED_TOKENS {
+            let wrong = fingerprint(&n.to_le_bytes());
+            reviewer.queue_for(&wrong).review_of(wrong);
+        }
+        assert!(reviewer.new_tokens.reviews.lock().len() <= REMEMBERED_TOKENS);
         assert!(Arc::ptr_eq(
-            &under_way,
-            &reviewer.verdict_for(fingerprint(b"under way")).0
+            &first,
+            &reviewer.queue_for(&good).review_of(good)
         ));
-        assert!(reviewer.verdicts.lock().len() <= REMEMBERED_TOKENS);
 
         tokio::time::advance(REMEMBERED_FOR).await;
-        let (verdict, was_valid) = reviewer.verdict_for(fingerprint(b"good"));
-        assert!(verdict.get().is_none() && was_valid);
+        let queue = reviewer.queue_for(&good);
+        assert!(Arc::ptr_eq(&queue.turns, &reviewer.known_tokens.turns));
+        assert!(!Arc::ptr_eq(&first, &queue.review_of(good)));
     }
 }

@@ -3,19 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Identity;
-use super::fingerprint::{Fingerprint, fingerprint};
-use super::identity::Grants;
-use crate::config::{Files, Problems, Token};
+use super::grants::Grants;
+use super::identity::Identity;
+use super::secrets::{Fingerprint, fingerprint};
+use crate::config::{Files, Problems, Token, secrets_in};
 
 const SHORTEST_TOKEN: usize = 16;
-
-/// The lines of a file of secrets that are not blank or comments, with their numbers.
-pub(super) fn secrets_in(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..)
-        .zip(text.lines().map(str::trim))
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-}
 
 pub(super) type Tokens = HashMap<Fingerprint, Arc<Identity>, foldhash::fast::RandomState>;
 
@@ -28,7 +21,7 @@ pub(super) fn load(
     let mut tokens = Tokens::default();
     for (index, entry) in entries.iter().enumerate() {
         let key = ["auth", "tokens", &index.to_string(), "token_file"];
-        let identity = grants.identity(format!("token:{}", entry.name), &entry.groups);
+        let identity = grants.identity(&format!("token:{}", entry.name), &entry.groups);
         let text = match files.secret(&entry.token_file) {
             Ok(text) => text,
             Err(cause) => {

@@ -1,101 +1,80 @@
-//! Remembers the sessions and JWTs that were verified, so that most requests cost one lookup. A reload starts afresh.
+//! Remembers the sessions and JWTs that were verified, so that most requests cost one lookup.
+//! A reload starts afresh.
 
-use std::collections::HashMap;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::quality::RandomState;
-use parking_lot::RwLock;
+use quick_cache::Weighter;
+use quick_cache::sync::{Cache, DefaultLifecycle};
 
-use super::{Identity, now};
+use super::clock::Timestamp;
+use super::identity::Identity;
 
-const MOST_BYTES: usize = 4 << 20;
+const MOST_BYTES: u64 = 4 << 20;
 
-struct Remembered {
-    credential: Box<[u8]>,
-    /// The cluster that it is good for, if only for one.
-    cluster: Option<Box<str>>,
+#[derive(Clone)]
+struct Entry {
     identity: Arc<Identity>,
-    until: u64,
+    until: Timestamp,
 }
 
-/// Entries are found by a hash with a secret seed, so a guess is never compared with a real credential.
-#[derive(Default)]
-pub(super) struct Verified {
-    hasher: RandomState,
-    /// With their size in bytes.
-    entries: RwLock<(HashMap<u64, Remembered, RandomState>, usize)>,
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<Box<[u8]>, Entry> for BySize {
+    fn weight(&self, credential: &Box<[u8]>, entry: &Entry) -> u64 {
+        (credential.len() + entry.identity.size()) as u64
+    }
+}
+
+/// Its hash has a secret seed, so nobody can choose which credential a guess is compared with.
+pub(super) struct Verified(Cache<Box<[u8]>, Entry, BySize, RandomState>);
+
+impl Default for Verified {
+    fn default() -> Self {
+        Self(Cache::with(
+            256,
+            MOST_BYTES,
+            BySize,
+            RandomState::default(),
+            DefaultLifecycle::default(),
+        ))
+    }
 }
 
 impl Verified {
-    pub fn get(&self, credential: &[u8], cluster: Option<&str>) -> Option<Arc<Identity>> {
-        let entries = self.entries.read();
-        let entry = entries.0.get(&self.hasher.hash_one(credential))?;
-        let holds = *entry.credential == *credential
-            && entry.cluster.as_deref() == cluster
-            && now() < entry.until;
-        holds.then(|| entry.identity.clone())
+    pub fn get(&self, credential: &[u8]) -> Option<Arc<Identity>> {
+        let entry = self.0.get(credential)?;
+        (!entry.until.has_passed()).then_some(entry.identity)
     }
 
-    pub fn insert(
-        &self,
-        credential: &[u8],
-        cluster: Option<&str>,
-        identity: &Arc<Identity>,
-        until: u64,
-    ) {
-        let size_of = |entry: &Remembered| entry.credential.len() + entry.identity.size();
-        let entry = Remembered {
-            credential: credential.into(),
-            cluster: cluster.map(Box::from),
-            identity: identity.clone(),
-            until,
-        };
-        let mut guard = self.entries.write();
-        let (entries, size) = &mut *guard;
-        if *size + size_of(&entry) > MOST_BYTES {
-            // Half of the room is freed, so that this is seldom done.
-            let (now, mut kept) = (now(), 0);
-            entries.retain(|_, entry| {
-                let stays = now < entry.until && kept + size_of(entry) <= MOST_BYTES / 2;
-                kept += if stays { size_of(entry) } else { 0 };
-                stays
-            });
-            *size = kept;
-        }
-        *size += size_of(&entry);
-        entries.insert(self.hasher.hash_one(credential), entry);
+    pub fn insert(&self, credential: &[u8], identity: &Arc<Identity>, until: Timestamp) {
+        let identity = identity.clone();
+        self.0.insert(credential.into(), Entry { identity, until });
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::identity::Grants;
+    use std::time::Duration;
+
     use super::*;
+    use crate::auth::grants::Grants;
     use crate::config::AuthSection;
 
     #[test]
-    fn it_is_bounded_and_gives_nothing_expired_or_for_another_cluster() {
-        let (verified, identity) = (
-            Verified::default(),
-            Grants::new(&AuthSection::default(), true).identity("user:a".into(), &[]),
-        );
-        (0..10_000).for_each(|n| {
-            verified.insert(format!("{n:4000}").as_bytes(), None, &identity, u64::MAX)
-        });
-        assert!(verified.entries.read().0.len() <= MOST_BYTES / 4000);
+    fn it_is_bounded_and_gives_nothing_expired() {
+        let verified = Verified::default();
+        let identity = Grants::new(&AuthSection::default(), true).identity("user:a", &[]);
+        let later = Timestamp::now() + Duration::from_secs(3600);
+        verified.insert(b"old", &identity, Timestamp::now());
+        verified.insert(b"new", &identity, later);
+        assert!(verified.get(b"old").is_none());
+        assert!(verified.get(b"new").is_some());
 
-        verified.insert(b"old", None, &identity, now());
-        verified.insert(b"for a", Some("a"), &identity, u64::MAX);
-        let asked = [
-            (&b"old"[..], None),
-            (b"for a", None),
-            (b"for a", Some("b")),
-            (b"for a", Some("a")),
-        ];
-        assert_eq!(
-            asked.map(|(text, cluster)| verified.get(text, cluster).is_some()),
-            [false, false, false, true]
-        );
+        for n in 0..10_000 {
+            verified.insert(format!("{n:4000}").as_bytes(), &identity, later);
+        }
+        assert!(verified.0.len() as u64 <= MOST_BYTES / 4000);
     }
 }

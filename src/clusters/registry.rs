@@ -156,7 +156,7 @@ impl Cluster {
                 .expect("a cluster name is a valid header"),
             longest_host: spec
                 .destination
-                .origins
+                .endpoints
                 .iter()
                 .map(|endpoint| endpoint.authority().len())
                 .max()

@@ -1,13 +1,15 @@
 //! Decides from Host and path whether a request is for one cluster or for the fleet.
 
 use std::borrow::Cow;
-use std::net::Ipv6Addr;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv6Addr};
 
 use http::HeaderMap;
 use http::header::{ACCEPT, HOST, USER_AGENT};
 
 use crate::clusters::registry::{Registry, Spec};
 use crate::config::{Config, HostName, HostTemplate, Network, PublicUrl};
+use crate::flink::ClusterName;
 use crate::service::body::Request;
 use crate::service::rejection::{Reason, Rejection};
 
@@ -25,6 +27,8 @@ pub struct Router {
     pub public_url: Option<PublicUrl>,
     pub trusted_proxies: Vec<Network>,
     pub own_hosts: Vec<HostName>,
+    /// Named in the file or by a flag, unlike those that are discovered or a site's.
+    pub listed_clusters: BTreeSet<ClusterName>,
     /// Hosts that the gateway was not told of are refused.
     strict: bool,
 }
@@ -68,6 +72,7 @@ impl Router {
             public_url: config.public_url.clone(),
             trusted_proxies: config.trusted_proxies.to_vec(),
             own_hosts: config.allowed_hosts.to_vec(),
+            listed_clusters: config.clusters.keys().cloned().collect(),
             strict: config.auth.is_none() || !config.allowed_hosts.is_empty(),
         }
     }
@@ -211,7 +216,18 @@ pub fn up_to_root(depth: usize) -> String {
 }
 
 pub fn depth_of(path: &str) -> usize {
-    path.bytes().filter(|byte| *byte == b'/').count()
+    path.matches('/').count()
+}
+
+pub fn is_local_name(host: &str) -> bool {
+    host == "localhost" || host.ends_with(LOCAL)
+}
+
+/// Whether a browser that was given this host stays on its own machine.
+pub fn is_loopback_host(host: &str) -> bool {
+    let address = || host.trim_matches(['[', ']']).parse::<IpAddr>();
+    is_local_name(&host_of(host))
+        || address().is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
 /// The host and the port, with its colon, of a Host header.

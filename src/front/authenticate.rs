@@ -4,15 +4,17 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use http::Method;
 use http::header::AUTHORIZATION;
 use tokio::time::sleep;
 
 use super::stages::{Authenticated, Routed};
 use super::state::Gateway;
-use crate::auth::{Cookies, Identity};
+use crate::auth::{Cookies, Identity, RequestKind};
+use crate::clusters::router::opens_a_page;
+use crate::flink::Operation;
 use crate::server::memory_of;
 use crate::service::body::{Request, Response};
-use crate::service::budget::Priority;
 use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::{Reason, Rejection};
 
@@ -43,23 +45,12 @@ async fn authenticate(
 ) -> Result<Authenticated, Rejection> {
     let address = routed.arrival.address;
     // A request that waits here holds a connection like any other, and has no caller yet to pay.
-    let charge_to = |account: &str| {
-        gateway.budget.request(
-            gateway.budget.account_of(&account.into()),
-            Priority::Ordinary,
-            memory_of(request),
-        )
-    };
+    let charge = || gateway.charge_address(address, memory_of(request));
     let mut identifying = pin!(by_credentials(gateway, request, routed));
     let outcome = match identifying.as_mut().now_or_never() {
         Some(outcome) => outcome,
         None => {
-            let is_guessing = gateway.guesses.is_guessing(address);
-            let _payer = charge_to(if is_guessing {
-                "guessing"
-            } else {
-                "not yet identified"
-            })?;
+            let _payer = charge()?;
             identifying.await
         }
     };
@@ -67,7 +58,7 @@ async fn authenticate(
         .as_ref()
         .is_err_and(|rejection| rejection.reason == Reason::BadCredentials)
         && let Some(delay) = gateway.guesses.delay_for(address)
-        && let Ok(_payer) = charge_to("guessing")
+        && let Ok(_payer) = charge()
     {
         Box::pin(sleep(delay)).await;
     }
@@ -90,11 +81,16 @@ async fn by_credentials(
     };
     if auth.has_logins && Cookies::may_be_in(headers) && !headers.contains_key(AUTHORIZATION) {
         let mut cookies = Cookies::of(request, &gateway.snapshot.load().router);
-        if let Some(identity) = auth
-            .identify_session(&mut cookies, routed.route.origin(), &gateway.reviewer)
-            .await?
-        {
+        let cluster = routed.route.origin();
+        let kind = kind_of(request, routed);
+        let outcome = auth
+            .identify_session(&mut cookies, cluster, kind, &gateway.reviewer)
+            .await;
+        // Also on a refusal, as the old refresh token may have been spent.
+        if cookies.has_changes() {
             routed.arrival.record.lock().cookies = cookies.into_changes();
+        }
+        if let Some(identity) = outcome? {
             return Ok(caller(identity, true));
         }
     }
@@ -103,4 +99,16 @@ async fn by_credentials(
         .identify(headers, certificate, &gateway.reviewer)
         .await?;
     Ok(caller(identity, false))
+}
+
+fn kind_of(request: &Request, routed: &Routed) -> RequestKind {
+    if request.method() == Method::GET && opens_a_page(request.headers()) {
+        RequestKind::Page
+    } else if routed.route.classification.operation == Operation::UiFile
+        && !routed.route.is_the_gateways()
+    {
+        RequestKind::UiFile
+    } else {
+        RequestKind::Other
+    }
 }

@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, StatusCode};
 use super::stages::Located;
 use super::state::Snapshot;
 use crate::auth::sign_in::{Home, login_url, redirect, untrusted_page};
-use crate::clusters::forwarded::is_cross_origin;
+use crate::clusters::forwarded::{PROXY_ADVICE, is_cross_origin, is_proxied, peer_of};
 use crate::clusters::router::{Prefix, UNKNOWN_HOST, authority_of, is_browser, opens_a_page};
 use crate::flink::{Class, Operation};
 use crate::service::body::{Request, Response};
@@ -20,12 +20,6 @@ const SERVICE_WORKER: Rejection = Rejection::fixed(
     403,
     Reason::UntrustedPage,
     "a cluster's page may not install a service worker",
-);
-const CROSS_SITE: Rejection = Rejection::fixed(
-    403,
-    Reason::CrossSite,
-    "a page from another site may only read; make this request from the cluster's own page, or with curl. \
-     A proxy in front must pass on Host with its port, or set X-Forwarded-Host",
 );
 
 #[derive(Clone)]
@@ -44,7 +38,7 @@ impl Middleware for BrowserGuard {
     ) -> Result<Response, Rejection> {
         let isolation = {
             let snapshot = self.0.load();
-            let isolation = Isolation::of(&snapshot, &located.call);
+            let isolation = Isolation::of(&snapshot, request, &located.call);
             if let Some(response) = intercept(&snapshot, request, located, isolation)? {
                 return Ok(response);
             }
@@ -62,7 +56,7 @@ fn intercept(
 ) -> Result<Option<Response>, Rejection> {
     let Located { caller, call } = located;
     // One could answer in the gateway's place, at sign-in and sign-out.
-    if snapshot.auth.has_logins && request.headers().contains_key("service-worker") {
+    if request.headers().contains_key("service-worker") && is_guarded(snapshot, request, call) {
         return Err(SERVICE_WORKER);
     }
     if call.operation == Operation::UiFile && call.prefix != Prefix::OwnOrigin {
@@ -72,7 +66,11 @@ fn intercept(
         return Ok(None);
     }
     if is_cross_site(snapshot, request, call.operation) {
-        return Err(CROSS_SITE);
+        let text = format!(
+            "a page from another site may only read; make this request from the cluster's own page, \
+             or with curl. {PROXY_ADVICE}"
+        );
+        return Err(Rejection::new(403, Reason::CrossSite, text));
     }
     // A page's author can point its own name at the gateway. That brings no login along, but `anonymous` needs none.
     let is_known = || {
@@ -84,6 +82,19 @@ fn intercept(
         return Err(UNKNOWN_HOST);
     }
     Ok(None)
+}
+
+/// Whether the visitor has access that this cluster's tenant may lack: by a login, or because the
+/// gateway runs on their own machine, with their rights, and has found the cluster by itself.
+fn is_guarded(snapshot: &Snapshot, request: &Request, call: &Call) -> bool {
+    snapshot.auth.has_logins
+        || is_browser(request.headers())
+            && !snapshot
+                .router
+                .listed_clusters
+                .contains(&call.cluster.spec.name)
+            && peer_of(request).is_loopback()
+            && !is_proxied(request)
 }
 
 fn is_cross_site(snapshot: &Snapshot, request: &Request, operation: Operation) -> bool {
@@ -137,7 +148,12 @@ fn divert(
             return redirect(StatusCode::FOUND, &location).map(Some);
         }
         if isolation == Isolation::Sandbox {
-            return Ok(Some(untrusted_page(&caller.identity, &home)));
+            return Ok(Some(untrusted_page(
+                &caller.identity,
+                request,
+                router,
+                &home,
+            )));
         }
     }
     // The UI finds its files relative to the page.
@@ -158,12 +174,16 @@ enum Isolation {
 }
 
 impl Isolation {
-    fn of(Snapshot { auth, router, .. }: &Snapshot, call: &Call) -> Self {
-        let is_guarded =
-            (auth.has_logins || router.template.is_some()) && !auth.trusts_cluster_pages;
+    fn of(snapshot: &Snapshot, request: &Request, call: &Call) -> Self {
+        let is_guarded = || is_guarded(snapshot, request, call);
+        let is_trusted = snapshot.auth.trusts_cluster_pages;
         match call.prefix {
-            Prefix::SharedOrigin(_) if is_guarded => Self::Sandbox,
-            _ if call.operation == Operation::UiFile && auth.has_logins => Self::NoFraming,
+            Prefix::SharedOrigin(_)
+                if !is_trusted && (snapshot.router.template.is_some() || is_guarded()) =>
+            {
+                Self::Sandbox
+            }
+            _ if call.operation == Operation::UiFile && is_guarded() => Self::NoFraming,
             _ => Self::None,
         }
     }

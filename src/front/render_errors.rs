@@ -11,7 +11,8 @@ use super::record::Record;
 use super::stages::Arrival;
 use super::state::Snapshot;
 use crate::auth::Cookies;
-use crate::auth::sign_in::{Home, login_url, redirect, refusal_page};
+use crate::auth::sign_in::{Home, login_url, redirect, refusal_page, sign_in_at_root};
+use crate::clusters::forwarded::{base_path, is_proxied};
 use crate::clusters::router::{is_browser, opens_a_page};
 use crate::service::body::{Request, Response, head_of};
 use crate::service::layer::{Middleware, Next};
@@ -58,51 +59,63 @@ impl Middleware for RenderErrors {
 }
 
 fn for_a_person(
-    Snapshot { auth, router, .. }: &Snapshot,
+    snapshot: &Snapshot,
     request: &Request,
     record: &Record,
     rejection: Rejection,
 ) -> Response {
-    let is_on_a_cluster = record
-        .route
-        .as_ref()
-        .and_then(|route| route.origin())
-        .is_some();
-    let home = Home::of(request, router, is_on_a_cluster);
-    let signing_in_helps = matches!(
-        rejection.reason,
-        Reason::LoginRequired | Reason::SessionEnded
-    ) && auth.anonymous.can_sign_in;
-    if signing_in_helps && request.method() == Method::GET {
-        let root = home
-            .as_ref()
-            .filter(|_| !is_on_a_cluster)
-            .map_or("/", Home::link);
-        let to = request
-            .uri()
-            .path_and_query()
-            .map_or("/", |target| target.as_str());
-        if let Ok(mut response) = redirect(StatusCode::FOUND, &login_url(root, to)) {
-            response.extensions_mut().insert(rejection.reason);
-            return response;
-        }
+    let Snapshot { auth, router, .. } = snapshot;
+    let cluster = record.route.as_ref().and_then(|route| route.origin());
+    if let Some(response) = way_to_sign_in(snapshot, request, cluster.is_some(), rejection.reason) {
+        return response;
     }
-    // With a session that cannot be checked, or on the way in, the page still says whose it is and how to end it.
-    let session = auth.open_session(
-        &Cookies::of(request, router),
-        record.route.as_ref().and_then(|route| route.origin()),
-    );
-    let unchecked = session
-        .filter(|_| rejection.status != 401)
-        .map(|session| auth.named(&session));
+    // With a session that cannot be checked, or on the way in, the page still says whose it is and
+    // how to end it.
+    let owner = auth
+        .owner_of_session(&Cookies::of(request, router), cluster)
+        .filter(|_| rejection.status != 401);
     let identity = record
         .identity
         .as_ref()
-        .filter(|identity| !identity.is_anonymous())
-        .or(unchecked.as_ref());
-    refusal_page(
-        &rejection,
-        identity.unwrap_or(&auth.anonymous),
-        home.as_ref(),
-    )
+        .filter(|identity| !identity.is_anonymous());
+    let identity = identity.or(owner.as_ref()).unwrap_or(&auth.anonymous);
+    refusal_page(&rejection, identity, request, router, cluster.is_some())
+}
+
+/// `None` if signing in would not help.
+fn way_to_sign_in(
+    snapshot: &Snapshot,
+    request: &Request,
+    is_on_a_cluster: bool,
+    reason: Reason,
+) -> Option<Response> {
+    let Snapshot { auth, router, .. } = snapshot;
+    let lacks_a_session = matches!(
+        reason,
+        Reason::LoginRequired | Reason::SessionEnded | Reason::RenewalDue
+    );
+    if !lacks_a_session || !auth.anonymous.can_sign_in || request.method() != Method::GET {
+        return None;
+    }
+    let to = request
+        .uri()
+        .path_and_query()
+        .map_or("/", |target| target.as_str());
+    let may_lack_its_slash = request.uri().path() == "/"
+        && is_proxied(request)
+        && router.public_url.is_none()
+        && base_path(request, None).is_empty();
+    let mut response = if is_on_a_cluster {
+        redirect(StatusCode::FOUND, &login_url("/", to)).ok()?
+    } else if may_lack_its_slash && reason == Reason::LoginRequired {
+        sign_in_at_root(auth, &Cookies::of(request, router), to)
+    } else {
+        let root = Home::of(request, router, false)?.link();
+        redirect(StatusCode::FOUND, &login_url(&root, to)).ok()?
+    };
+    // A renewal is routine, and no refusal to be counted or audited.
+    if reason != Reason::RenewalDue {
+        response.extensions_mut().insert(reason);
+    }
+    Some(response)
 }

@@ -1,14 +1,14 @@
 //! Serves the routes for signing in and out. Whoever comes here may bring a credential that no
 //! longer holds, so this is above `authenticate`.
 
+use http_body::Body as _;
+
 use super::stages::Routed;
 use super::state::Gateway;
 use super::target::Target;
-use crate::auth::Cookies;
-use crate::auth::sign_in::{SignInRoute, Visit};
+use crate::auth::sign_in::{Context, LARGEST_FORM, SignInRoute, cookies_for};
 use crate::server::memory_of;
 use crate::service::body::{Request, Response};
-use crate::service::budget::Priority;
 use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
 
@@ -39,16 +39,15 @@ async fn serve(
     request: &mut Request,
     routed: &Routed,
 ) -> Result<Response, Rejection> {
+    let arrival = &routed.arrival;
     let snapshot = gateway.snapshot.load_full();
-    routed.arrival.record.lock().identity = Some(snapshot.auth.anonymous.clone());
-    let account = gateway.budget.account_of(&snapshot.auth.anonymous.name);
-    let mut visit = Visit {
-        cookies: Cookies::of(request, &snapshot.router),
+    arrival.record.lock().identity = Some(snapshot.auth.anonymous.clone());
+    let mut context = Context {
+        cookies: cookies_for(request, &snapshot.router),
         cluster: routed.route.origin().map(Box::from),
-        address: routed.arrival.address,
-        payer: gateway
-            .budget
-            .request(account, Priority::Ordinary, memory_of(request))?,
+        address: arrival.address,
+        certificate: arrival.client.certificate.as_deref(),
+        payer: gateway.charge_address(arrival.address, memory_held_by(request))?,
         auth: snapshot.auth.clone(),
         router: snapshot.router.clone(),
         registry: snapshot.registry.clone(),
@@ -56,8 +55,19 @@ async fn serve(
         guesses: &gateway.guesses,
         request,
     };
-    drop(snapshot);
-    let outcome = route.respond(&mut visit).await;
-    routed.arrival.record.lock().cookies = visit.cookies.into_changes();
+    let outcome = route.respond(&mut context).await;
+    arrival.record.lock().cookies = context.cookies.into_changes();
     outcome
+}
+
+/// No route here reads more than a form, whatever the body says of its length.
+fn memory_held_by(request: &mut Request) -> usize {
+    let body = std::mem::take(request.body_mut());
+    let length = body
+        .size_hint()
+        .exact()
+        .map_or(LARGEST_FORM, |length| length as usize);
+    let memory = memory_of(request) + 2 * length.min(LARGEST_FORM);
+    *request.body_mut() = body;
+    memory
 }

@@ -82,8 +82,7 @@ async fn append(bar: String, response: Response, call: &Call) -> Result<Response
         return Ok(response);
     }
     let response = buffered(response, LARGEST_PAGE, &call.payer).await;
-    let response = response
-        .map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
+    let response = response.map_err(|failure| call.rejection(failure))?;
     Ok(response
         .map(|body| Body::stream(body.as_full().cloned().unwrap_or_default(), Body::full(bar))))
 }

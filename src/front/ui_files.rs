@@ -70,7 +70,7 @@ impl UiFiles {
         }
         let mut response = buffered(response, LARGEST_FILE, &call.payer)
             .await
-            .map_err(|failure| Rejection::of_failure(failure, &call.cluster.spec.name, true))?;
+            .map_err(|failure| call.rejection(failure))?;
         if let Some(plain) = response.body().as_full().cloned()
             && let Some(compressed) = self.0.compress(&plain).await
         {

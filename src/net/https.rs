@@ -16,7 +16,6 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use oauth2::{AsyncHttpClient, HttpRequest, HttpResponse};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -81,14 +80,20 @@ impl Https {
             .with_context(|| format!("{url} did not give the expected JSON"))
     }
 
-    pub fn send(&self, request: HttpRequest) -> BoxFuture<'_, Result<HttpResponse>> {
+    pub fn send(
+        &self,
+        request: http::Request<Vec<u8>>,
+    ) -> BoxFuture<'_, Result<http::Response<Vec<u8>>>> {
         let url = request.uri().to_string();
         self.exchange(request)
             .map_err(|error| error.context(url))
             .boxed()
     }
 
-    async fn exchange(&self, mut request: HttpRequest) -> Result<HttpResponse> {
+    async fn exchange(
+        &self,
+        mut request: http::Request<Vec<u8>>,
+    ) -> Result<http::Response<Vec<u8>>> {
         let url = request.uri().clone();
         let headers = request.headers_mut();
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
@@ -106,7 +111,7 @@ impl Https {
             .collect()
             .await
             .map_err(anyhow::Error::from_boxed)?;
-        Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
+        Ok(http::Response::from_parts(head, body.to_bytes().into()))
     }
 }
 
@@ -132,17 +137,6 @@ async fn connect_tcp(url: Uri) -> Result<TokioIo<TcpStream>> {
         "HTTPS_PROXY needs an http:// URL to reach this server"
     );
     Ok(proxy::tunnel(&proxy, tcp).oneshot(url).await?)
-}
-
-impl<'c> AsyncHttpClient<'c> for Https {
-    type Error = io::Error;
-    type Future = BoxFuture<'c, io::Result<HttpResponse>>;
-
-    fn call(&'c self, request: HttpRequest) -> Self::Future {
-        self.send(request)
-            .map_err(|error| io::Error::other(format!("{error:#}")))
-            .boxed()
-    }
 }
 
 #[cfg(test)]

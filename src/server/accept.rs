@@ -21,7 +21,7 @@ use super::{http1, http2};
 use crate::config::Scheme;
 use crate::net::tls::{self, ClientCertificate};
 use crate::service::failure::ClientError;
-use crate::telemetry::Occasional;
+use crate::telemetry::LogThrottle;
 
 /// What a TLS connection may hold in its handshake.
 const HANDSHAKE_MEMORY: usize = 96 * 1024;
@@ -37,7 +37,7 @@ impl Server {
     }
 
     async fn accept(&'static self, acceptor: Acceptor, scheme: Scheme) {
-        static WARNING: Occasional = Occasional::new();
+        static WARNING: LogThrottle = LogThrottle::new();
         loop {
             while !self.connections.make_room() {
                 sleep(Duration::from_millis(1)).await;
@@ -130,7 +130,7 @@ impl Server {
         connection: &'a Connection,
     ) -> Option<Box<TlsStream<&'a Socket>>> {
         const TLS_HANDSHAKE: u8 = 0x16;
-        static WARNING: Occasional = Occasional::new();
+        static WARNING: LogThrottle = LogThrottle::new();
         if connection.socket.first_byte().await? != TLS_HANDSHAKE {
             let refusal = self.refuse(ClientError::PlainOnTlsPort, connection);
             http1::send_refusal(&mut &connection.socket, refusal).await;

@@ -16,7 +16,7 @@ use crate::service::body::{Request, Response};
 use crate::service::failure::ClientError;
 use crate::service::layer::Stack;
 use crate::service::rejection::Rejection;
-use crate::telemetry::{Metrics, Occasional};
+use crate::telemetry::{LogThrottle, Metrics};
 
 pub(super) const LARGEST_HEAD: usize = 64 * 1024;
 /// The time given to the end of a connection.
@@ -52,7 +52,7 @@ impl Server {
     }
 
     pub(super) fn refuse(&self, error: ClientError, connection: &Connection) -> Response {
-        static WARNING: Occasional = Occasional::new();
+        static WARNING: LogThrottle = LogThrottle::new();
         let rejection = Rejection::from(error);
         if let Some(metrics) = &self.metrics {
             metrics.unrouted.count(rejection.status);

@@ -10,19 +10,24 @@ use http::{HeaderValue, StatusCode};
 
 use crate::service::body::{self, Response};
 
+/// In every page that says who is signed in.
+pub const SESSION_SCRIPT: &str = include_str!("../../templates/session.js");
+
 pub fn render(template: &impl Template) -> String {
     template
         .render()
         .expect("rendering into a string cannot fail")
 }
 
-/// Allows one inline script, one inline style, and whatever `more` says.
+/// Allows the session's script, one more inline script, one inline style, and whatever `more` says.
 pub fn policy(script: &str, style: &str, more: &str) -> HeaderValue {
-    let [script, style] =
-        [script, style].map(|source| BASE64_STANDARD.encode(digest(&SHA256, source.as_bytes())));
+    let hash = |source: &str| BASE64_STANDARD.encode(digest(&SHA256, source.as_bytes()));
     let policy = format!(
-        "default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; \
-         img-src data:; {more}base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; script-src 'sha256-{}' 'sha256-{}'; style-src 'sha256-{}'; \
+         img-src data:; {more}base-uri 'none'; frame-ancestors 'none'",
+        hash(SESSION_SCRIPT),
+        hash(script),
+        hash(style),
     );
     policy.try_into().expect("a valid header")
 }

@@ -54,6 +54,7 @@ pub enum Reason {
     NoPublicUrl,
     QueueFull,
     QueueTimeout,
+    RenewalDue,
     ReviewUnavailable,
     SessionEnded,
     SessionTooLarge,

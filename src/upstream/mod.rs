@@ -73,7 +73,7 @@ mod tests {
     use tower_http::set_header::SetResponseHeaderLayer;
 
     use super::*;
-    use crate::clusters::pool::{Destination, Origin, Via};
+    use crate::clusters::pool::{Destination, Endpoint, Via};
     use crate::flink::Operation;
     use crate::service::body::Request;
 
@@ -86,7 +86,7 @@ mod tests {
     /// A JobManager that responds once, with `{}`.
     async fn flink() -> Destination {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let origin = Origin {
+        let endpoint = Endpoint {
             host: url::Host::Ipv4([127, 0, 0, 1].into()),
             port: listener.local_addr().unwrap().port(),
             tls: None,
@@ -99,7 +99,7 @@ mod tests {
             socket.write_all(response).await.unwrap();
         });
         Destination {
-            origins: vec![origin],
+            endpoints: vec![endpoint],
             prefix: String::new(),
         }
     }

@@ -1,19 +1,19 @@
-"""Headless Chromium, driven through Selenium. Not part of `harness`, which needs only the standard library."""
+"""Headless browsers, driven through Selenium. Not part of `harness`, which needs only the standard library."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException, TimeoutException
-from selenium.webdriver.chrome.service import Service
+from selenium.common.exceptions import StaleElementReferenceException, TimeoutException, WebDriverException
 from selenium.webdriver.common.by import By
+from selenium.webdriver.remote.webdriver import WebDriver
 from selenium.webdriver.remote.webelement import WebElement
 from selenium.webdriver.support.wait import WebDriverWait
 
-from harness import CACHE
+from harness import CACHE, geckodriver
 from harness.processes import require
 from harness.providers import PASSWORD, OidcProvider, Provider
 
@@ -29,20 +29,15 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-popup-blocking",
 ]
 
 
-class Browser(webdriver.Chrome):
-    """A new profile, with no logins and an empty cache."""
+class Driver(WebDriver):
+    """What the tests do in any browser. Each has a new profile, with no logins and an empty cache."""
 
-    def __init__(self) -> None:
-        options = webdriver.ChromeOptions()
-        options.binary_location = require("chromium", "Chromium")
-        for flag in FLAGS:
-            options.add_argument(flag)
-        if os.geteuid() == 0:
-            options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
-        super().__init__(options=options, service=Service(require("chromedriver", "ChromeDriver")))
+    def console(self) -> list[str]:
+        return []
 
     def wait(self, condition: Callable[[], T], what: str) -> T:
         """Pages here redraw themselves, so an element that has gone stale only means "try again"."""
@@ -50,12 +45,22 @@ class Browser(webdriver.Chrome):
         try:
             return waiting.until(lambda _: condition())
         except TimeoutException:
-            console = [entry["message"] for entry in self.execute("getLog", {"type": "browser"})["value"]]
-            seen = f"{self.current_url} shows {self.text()[:1000]!r}, and its console {console[:10]}"
+            seen = f"{self.current_url} shows {self.text()[:1000]!r}, and its console {self.console()[:10]}"
             raise AssertionError(f"waited in vain for {what}; {seen}") from None
 
     def text(self) -> str:
-        return str(self.execute_script("return document.body ? document.body.innerText : ''"))
+        try:
+            return str(self.execute_script("return document.body ? document.body.innerText : ''"))
+        except WebDriverException:
+            return ""  # The page is on its way to another.
+
+    def open_at_once(self, links: Iterable[str]) -> list[str]:
+        """Gives the new tabs."""
+        before = set(self.window_handles)
+        links = list(links)
+        self.execute_script("for (const link of arguments[0]) open(link, '_blank', 'noopener')", links)
+        self.wait(lambda: len(self.window_handles) == len(before) + len(links), "the tabs")
+        return [tab for tab in self.window_handles if tab not in before]
 
     def wait_for_text(self, *texts: str) -> None:
         self.wait(lambda: all(text in self.text() for text in texts), f"the page to show {texts}")
@@ -100,8 +105,47 @@ class Browser(webdriver.Chrome):
     def status_of(self, path: str) -> int:
         return int(self.execute_script("return fetch(arguments[0]).then(reply => reply.status)", path))
 
+
+class Browser(webdriver.Chrome, Driver):
+    """Chromium."""
+
+    def __init__(self) -> None:
+        options = webdriver.ChromeOptions()
+        options.binary_location = require("chromium")
+        options.accept_insecure_certs = True
+        for flag in FLAGS:
+            options.add_argument(flag)
+        if os.geteuid() == 0:
+            options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
+        super().__init__(options=options, service=webdriver.ChromeService(require("chromedriver")))
+
+    def console(self) -> list[str]:
+        return [entry["message"] for entry in self.execute("getLog", {"type": "browser"})["value"]]
+
+    def look_at(self, name: str) -> None:
+        """Takes a screenshot wide, and one at a phone's width in dark mode, where nothing may stick out."""
+        self.screenshot(name)
+        phone = {"width": 390, "height": 760, "deviceScaleFactor": 1, "mobile": True}
+        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        assert self.execute_script("return document.documentElement.scrollWidth") <= 390
+        self.screenshot(f"{name}-phone", "dark")
+        self.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
     def screenshot(self, name: str, scheme: str = "light") -> None:
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
         (CACHE / "screenshots").mkdir(parents=True, exist_ok=True)
         self.save_screenshot(str(CACHE / "screenshots" / f"{name}.png"))
+
+
+class Firefox(webdriver.Firefox, Driver):
+    def __init__(self) -> None:
+        options = webdriver.FirefoxOptions()
+        options.binary_location = require("firefox-esr")
+        options.accept_insecure_certs = True
+        options.add_argument("--headless")
+        # As users have it: a site's cookies are kept from other sites' requests.
+        options.set_preference("network.cookie.cookieBehavior", 5)
+        # Its viewer would hide the text of JSON from the tests.
+        options.set_preference("devtools.jsonview.enabled", False)
+        super().__init__(options=options, service=webdriver.FirefoxService(str(geckodriver.program())))

@@ -4,8 +4,8 @@ import pytest
 
 from harness import flink
 from harness.gateway import Gateway
+from harness.jobmanager import JobManager
 from harness.processes import free_port, run
-from harness.standin import StandIn
 
 # Tries every way that a page has of making its visitor's browser cancel a job, or of reading about it.
 MEDDLING_PAGE = """<!doctype html><body>waiting<script>
@@ -75,12 +75,13 @@ class TestAPageFromOneClusterCannotActOnAnother:
 
     @pytest.fixture
     def config(self, cluster_urls, logins, job_urls):
-        def answer(path):
+        def respond(exchange):
             # In its own frames the page would multiply.
-            is_quiet = "/jobs/" in path or path.endswith("?quiet")
-            return "<body>quiet" if is_quiet else MEDDLING_PAGE.replace("JOB_URLS", repr(job_urls))
+            is_quiet = "/jobs/" in exchange.target or exchange.target.endswith("?quiet")
+            page = "<body>quiet" if is_quiet else MEDDLING_PAGE.replace("JOB_URLS", repr(job_urls))
+            exchange.respond(page, headers={"content-type": "text/html"})
 
-        with StandIn(answer) as meddler:
+        with JobManager(respond=respond) as meddler:
             yield {"clusters": {**cluster_urls, "meddler.shop": {"url": meddler.url}}, "auth": logins}
 
     @pytest.fixture(params=["port-forward", "one wildcard certificate"])
@@ -93,7 +94,6 @@ class TestAPageFromOneClusterCannotActOnAnother:
         key, certificate = tmp_path / "tls.key", tmp_path / "tls.crt"
         names = ["-subj", "/CN=gateway", "-addext", "subjectAltName=DNS:flink.localhost,DNS:*.flink.localhost"]
         run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *names])
-        browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
         config["tls"] = {"cert_file": certificate, "key_file": key}
         config["public_url"] = f"https://flink.localhost:{port}"
         config["host_template"] = "{id}--{namespace}.flink.localhost"
@@ -110,7 +110,7 @@ class TestAPageFromOneClusterCannotActOnAnother:
             browser.get(f"{front_door}/clusters/meddler.shop/")
             browser.wait_for_text("script finished")
             assert '"RUNNING"' not in browser.text()
-            # Chromium itself refuses a service worker to a certificate that it was only told to overlook.
+            # Chromium itself may refuse a service worker to a certificate that it was only told to overlook.
             assert "response code (403)" in browser.text() or "tls" in config
             assert browser.execute_script("return cookies") == ""
             browser.execute_script("location = arguments[0]", f"{victim}/jobs/{job}/yarn-cancel")
@@ -151,3 +151,31 @@ class TestAPageFromOneClusterCannotActOnAnother:
                 assert browser.execute_script("return typeof attempts") == "undefined", path
 
             assert flink.job_states(cluster.api)[job] == "RUNNING"
+
+
+def test_signing_in_by_address_then_out_and_back_twice_gives_ordinary_pages(cluster_urls, logins, tokens, browser, tmp_path):
+    with Gateway(tmp_path, {"clusters": cluster_urls, "auth": logins}) as gateway:
+        browser.get(f"{gateway.url}/")
+        browser.sign_in_with_token(tokens["viewer"])
+        browser.sign_out()
+        for _ in range(2):
+            browser.back()
+            browser.wait_for_text("You are signed out")
+
+
+def test_the_bars_sign_in_keeps_the_page_and_the_bar_keeps_to_a_collapsed_menu(
+    cluster_urls, name, logins, tokens, browser, tmp_path
+):
+    with Gateway(tmp_path, {"clusters": cluster_urls, "auth": {**logins, "anonymous": "viewer"}}) as gateway:
+        link = f"{origin(gateway, name)}/#/job/completed"
+        browser.get(link)
+        browser.click("#flink-gateway a", "Sign in")
+        browser.sign_in_with_token(tokens["editor"])
+        browser.wait_for_text("Signed in as token:editor", "Completed Jobs")
+        assert browser.current_url == link
+
+        browser.click(".trigger")
+        right_of = "return document.querySelector(arguments[0]).getBoundingClientRect().right"
+        browser.wait(lambda: browser.execute_script(right_of, "nz-sider") <= 80, "the menu to collapse")
+        assert browser.execute_script(right_of, "#flink-gateway") <= 80
+        browser.screenshot(f"bar-collapsed-{name}")

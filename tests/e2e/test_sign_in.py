@@ -1,7 +1,6 @@
 """Signing in at two real providers, in Chromium, through two replicas that take turns request by request."""
 
 import secrets
-import signal
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ GRANTS = [
 
 @pytest.fixture(scope="module")
 def keycloak(tmp_path_factory):
-    with Keycloak(tmp_path_factory.mktemp("keycloak"), HOME, ["shop", "everyone", *MANY_GROUPS]) as started:
+    with Keycloak(tmp_path_factory.mktemp("keycloak"), [HOME], ["shop", "everyone", *MANY_GROUPS]) as started:
         yield started
 
 
@@ -82,15 +81,6 @@ def only(name):
     return pytest.mark.parametrize("provider", [name], indirect=True)
 
 
-def look_at(browser, name):
-    browser.screenshot(name)
-    phone = {"width": 390, "height": 760, "deviceScaleFactor": 1, "mobile": True}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
-    browser.screenshot(f"{name}-phone", "dark")
-    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-
-
 def test_one_sign_in_lands_on_the_job_and_one_sign_out_ends_it_everywhere(site, provider, clusters, run_job, browser):
     job, user = run_job(clusters["orders.shop"], "idle"), provider.add_user(["shop", "everyone"])
     wanted = f"{SHOP}/#/job/running/{job}/exceptions"
@@ -107,7 +97,7 @@ def test_one_sign_in_lands_on_the_job_and_one_sign_out_ends_it_everywhere(site, 
     browser.wait_for_text("Available Task Slots", user)
     assert browser.status_of("/jobmanager/config") == 403
     browser.sign_out()
-    look_at(browser, "signed-out")
+    browser.look_at("signed-out")
 
     # The other tab notices, and does not sign in again by itself although the provider still knows the user.
     browser.switch_to.window(first_tab)
@@ -117,7 +107,7 @@ def test_one_sign_in_lands_on_the_job_and_one_sign_out_ends_it_everywhere(site, 
 
     callback = next(url for url in site.urls if url.startswith(f"{HOME}/auth/callback"))
     browser.get(callback)
-    browser.wait_for_text("Signing in failed", "already used")
+    browser.wait_for_text("You are signed out")
     browser.get(f"{HOME}/whoami")
     browser.wait_for_text("You are signed out")
     assert all(f'who="user:{user}@example.com" operation="{what}"' in site.log() for what in ("sign_in", "sign_out"))
@@ -130,35 +120,35 @@ def test_a_user_with_300_groups_signs_in_gets_a_new_grant_and_is_out_once_disabl
     browser.wait_for_text(user, "orders.shop")
     browser.get(f"{BANK}/overview")
     browser.wait_for_text(f"Signed in as user:{user}", "has no role on this cluster", "ask whoever runs the gateway")
-    look_at(browser, "refused")
+    browser.look_at("refused")
 
     config["auth"]["grants"] = [*GRANTS, {"subject": f"group:{MANY_GROUPS[7]}", "role": "viewer", "clusters": "*.bank"}]
     site.configure(config)
     browser.wait(lambda: browser.get(f"{BANK}/overview") or "flink-version" in browser.text(), "the new grant")
     browser.get(f"{HOME}/auth/logout")
     browser.wait_for_text("editor on *.shop", "viewer on *.bank")
-    look_at(browser, "sign-out")
+    browser.look_at("sign-out")
 
     config["auth"]["oidc"]["recheck_interval"] = "1s"
     site.configure(config)
-    browser.get(f"{BANK}/overview")
-    assert browser.status_of("/overview") == 200
+    browser.get(f"{HOME}/whoami")
+    browser.wait_for_text(user)
     provider.disable(user)
-    browser.wait(lambda: browser.status_of("/overview") == 401, "the session to end")
+    browser.wait(lambda: browser.status_of("/whoami") == 401, "the session to end")
 
 
 @only("keycloak")
 def test_after_a_sign_out_a_copied_cookie_ends_and_someone_else_can_sign_in(site, config, provider, browser):
-    browser.get(f"{SHOP}/overview")
+    browser.get(f"{HOME}/overview")
     browser.sign_in_at(provider, provider.add_user(["shop"]))
     copied = "; ".join(f"{cookie['name']}={cookie['value']}" for cookie in browser.get_cookies())
-    copy = {"Host": SHOP.removeprefix("http://"), "Cookie": copied}
-    config["auth"]["oidc"]["recheck_interval"] = "1s"
-    site.configure(config)
+    copy = {"Host": HOME.removeprefix("http://"), "Cookie": copied}
     assert site.replicas[0].api.get("/overview", copy).status == 200
 
     browser.get(f"{HOME}/")
     browser.sign_out()
+    config["auth"]["oidc"]["recheck_interval"] = "1s"
+    site.configure(config)
     wait_until(lambda: site.replicas[0].api.get("/overview", copy).status == 401, "the copy to end")
 
     browser.click("#provider button")
@@ -167,7 +157,7 @@ def test_after_a_sign_out_a_copied_cookie_ends_and_someone_else_can_sign_in(site
 
 
 @only("oidc_provider")
-def test_a_tampered_or_expired_cookie_and_a_provider_that_is_slow_or_down(site, config, provider, browser):
+def test_a_tampered_or_expired_cookie_and_a_provider_that_gives_no_refresh_token(site, config, provider, browser):
     browser.get(f"{SHOP}/overview")
     browser.sign_in_at(provider, user := provider.add_user(["shop"]))
     cookie = next(cookie for cookie in browser.get_cookies() if cookie["name"].endswith("session0"))
@@ -181,17 +171,25 @@ def test_a_tampered_or_expired_cookie_and_a_provider_that_is_slow_or_down(site, 
     site.configure(config)
     browser.wait(lambda: browser.status_of("/overview") == 401, "the session to expire")
 
-    config["auth"]["session"]["lifetime"], config["auth"]["oidc"]["recheck_interval"] = "1h", "1s"
+    # This provider gives no refresh token, so its page passes through it every few rechecks.
+    config["auth"]["session"]["lifetime"] = "1h"
+    config["auth"]["oidc"]["recheck_interval"] = "2s"
     site.configure(config)
-    provider.process.signal(signal.SIGSTOP)
-    browser.wait(lambda: browser.status_of("/overview") == 503, "the gateway to stop waiting")
-    provider.process.signal(signal.SIGCONT)
-    browser.wait(lambda: browser.status_of("/overview") == 200, "the session to go on")
+    browser.get(f"{SHOP}/#/overview")
 
+    def passes():
+        return sum("/auth/callback?code=" in url for url in site.urls)
+
+    before = passes()
+    browser.wait(lambda: passes() >= before + 2, "two passes through the provider")
+    browser.wait_for_text("Available Task Slots", f"Signed in as user:{user}")
+
+    config["auth"]["oidc"]["recheck_interval"] = "1h"
+    site.configure(config)
+    browser.get(f"{HOME}/auth/logout")
     provider.process.kill()
-    browser.wait(lambda: browser.refresh() or "provider does not respond" in browser.text(), "the explanation")
-    browser.wait_for_text(f"Signed in as user:{user}")
-    browser.sign_out()
+    browser.click("button", "Sign out")
+    browser.wait_for_text("You are signed out")
 
 
 @only("keycloak")

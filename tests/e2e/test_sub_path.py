@@ -9,11 +9,12 @@ import pytest
 from browser import Browser
 from harness import flink
 from harness.gateway import Gateway
-from harness.ingress import PREFIX, Ingress
+from harness.nginx import Nginx
 from harness.processes import free_port
 from harness.providers import CLIENT_ID, CLIENT_SECRET, OidcProvider
 
 NAME = "orders.shop"
+PREFIX = "/flink"
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def serve(request, cluster_urls, port, home, tmp_path):
     strips, address = request.param == "stripped", f"127.0.0.1:{free_port()}"
     config = {"listen": address, "clusters": cluster_urls, **({} if strips else {"public_url": home})}
     with ExitStack() as stack:
-        ingress = stack.enter_context(Ingress(tmp_path / "nginx", port, address, strips=strips))
+        ingress = stack.enter_context(Nginx.ingress(tmp_path / "nginx", port, {PREFIX: address}, strips=strips))
         yield lambda **more: stack.enter_context(Gateway(tmp_path, {**config, **more}))
         assert ingress.strays() == []
 
@@ -150,3 +151,60 @@ def test_flinks_cli_runs_a_job_on_a_cluster_and_cancels_it_by_id(serve, home, cl
     flink.cli(cluster.version, "cancel", "-m", home, job)
 
     flink.wait_for_state(cluster.api, job, "CANCELED")
+
+
+def test_the_prefix_without_its_slash_leads_to_signing_in_and_back(serve, home, logins, tokens, browser):
+    serve(auth=logins)
+    for _ in range(2):
+        browser.get(home)
+        browser.wait(lambda: browser.current_url.startswith(f"{home}/auth/login"), "the sign-in page")
+        browser.sign_in_with_token(tokens["viewer"])
+        wait_for_the_fleet_page(browser, home)
+        browser.sign_out()
+
+
+def test_a_link_to_flinks_ui_gives_the_page_that_says_why_not(serve, home, logins, tokens, browser):
+    serve(auth=logins)
+    browser.get(f"{home}/clusters/{NAME}/")
+    browser.sign_in_with_token(tokens["viewer"])
+    browser.wait_for_text("needs an origin of its own")
+    browser.look_at("untrusted-page")
+
+
+@pytest.mark.parametrize("strips", [True, False], ids=["stripped", "kept"])
+def test_two_gateways_on_one_host_both_stay_signed_in(strips, cluster_urls, port, logins, tokens, browser, tmp_path):
+    roles = {"/flink": "viewer", "/flink-staging": "admin"}
+    addresses = {path: f"127.0.0.1:{free_port()}" for path in roles}
+    with ExitStack() as stack:
+        stack.enter_context(Nginx.ingress(tmp_path / "nginx", port, addresses, strips=strips))
+        for path, role in roles.items():
+            home = f"http://localhost:{port}{path}"
+            config = {"listen": addresses[path], "clusters": cluster_urls, "auth": logins}
+            stack.enter_context(Gateway(tmp_path / role, config if strips else {**config, "public_url": home}))
+            browser.get(f"{home}/")
+            browser.sign_in_with_token(tokens[role])
+
+        for path, role in roles.items():
+            browser.get(f"http://localhost:{port}{path}/")
+            browser.wait_for_text(f"Signed in as token:{role}")
+        browser.sign_out()
+        browser.get(f"http://localhost:{port}/flink/")
+        browser.wait_for_text("Signed in as token:viewer")
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.2"])
+@pytest.mark.parametrize("settings", ["", "proxy_set_header Host $host; proxy_set_header X-Forwarded-Proto $scheme;"])
+def test_behind_an_nginx_that_says_little_every_link_stays_or_the_error_names_the_header(
+    host, settings, cluster_urls, port, logins, tokens, browser, tmp_path
+):
+    home = f"http://{host}:{port}{PREFIX}"
+    with Gateway(tmp_path, {"clusters": cluster_urls, "auth": logins}) as gateway:
+        location = f"listen 127.0.0.2:{port}; location {PREFIX}/ {{ proxy_pass {gateway.url}/; {settings} }}"
+        with Nginx.with_locations(tmp_path / "nginx", port, location) as nginx:
+            browser.get(f"{home}/clusters/{NAME}/")
+            assert browser.current_url.startswith(f"{home}/auth/login")
+            browser.sign_in_with_token(tokens["viewer"])
+            browser.wait_for_text("needs an origin of its own", "Signed in as token:viewer")
+            browser.click("a", "Back to the fleet")
+            wait_for_the_fleet_page(browser, home)
+            assert nginx.strays() == []

@@ -12,7 +12,7 @@ from fnmatch import fnmatch
 
 import pytest
 
-from harness import distribution, gateway, image, kubernetes, programs, providers
+from harness import distribution, gateway, geckodriver, image, kubernetes, programs, providers
 from harness.operator import release
 from harness.processes import HarnessError
 
@@ -31,7 +31,7 @@ PROMETHEUS = Need(["prometheus", "promtool"])
 ZOOKEEPER = Need([programs.ZOOKEEPER_JAR])
 PGREP = Need(["pgrep"])
 CHROMIUM = Need(["chromedriver", "chromium"])
-FIREFOX = Need(["firefox-esr"])
+FIREFOX = Need(["firefox-esr", "micromamba"], geckodriver.program)
 NGINX = Need(["nginx"])
 KEYCLOAK = Need(["mvn"], providers.keycloak_home)
 OIDC_PROVIDER = Need(["micromamba"], providers.oidc_provider_home)
@@ -67,7 +67,8 @@ TIERS: dict[str, dict[str, list[Need]]] = {
     "browser": {
         "test_browser_logins.py": [CHROMIUM],
         "test_fleet_page*.py": [CHROMIUM],
-        "test_sign_in*.py": [CHROMIUM, FIREFOX, KEYCLOAK, NGINX, OIDC_PROVIDER],
+        "test_sign_in.py": [CHROMIUM, KEYCLOAK, OIDC_PROVIDER],
+        "test_sign_in_tabs.py": [CHROMIUM, FIREFOX, KEYCLOAK, NGINX],
         "test_sub_path.py": [CHROMIUM, NGINX, OIDC_PROVIDER],
         "test_web_pages.py": [CHROMIUM],
     },

@@ -272,3 +272,36 @@ fn a_cluster_cannot_install_a_service_worker() {
         )
         .refusal(403, "untrusted-page");
 }
+
+#[test]
+fn with_no_logins_a_cluster_that_nobody_listed_runs_its_ui_on_an_origin_of_its_own() {
+    let flink = Flink::echo();
+    let site = Gateway::before(&flink, "");
+    let gateway = Gateway::start(&format!(
+        "clusters: {{mine: {{url: '{}'}}}}\nsites: {{eu: {{url: 'http://{}'}}}}",
+        flink.address, site.address
+    ));
+    wait_until("the site is listed", || {
+        gateway.get("/clusters/a.eu/config").status() == 200
+    });
+
+    let mut browser = Browser::at(&[&gateway]);
+    assert_eq!(
+        browser.open("http://127.0.0.1/clusters/a.eu/").status(),
+        200
+    );
+    assert_eq!(browser.url.as_str(), "http://a.eu.localhost/");
+    let log = browser.open("http://localhost/clusters/a.eu/jobmanager/log");
+    assert!(
+        log.header("content-security-policy")
+            .unwrap()
+            .starts_with("sandbox;")
+    );
+    let from_its_page = [BROWSER, "sec-fetch-site: cross-site"];
+    gateway
+        .call("POST /clusters/mine/jars/upload", &from_its_page)
+        .refusal(403, "cross-site");
+
+    browser.open("http://localhost/clusters/mine/");
+    assert_eq!(browser.url.as_str(), "http://localhost/clusters/mine/");
+}

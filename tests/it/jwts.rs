@@ -1,5 +1,7 @@
 //! JWTs from named issuers.
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
 use serde_json::json;
 
@@ -187,4 +189,52 @@ fn an_issuer_is_reached_through_https_proxy() {
     let token = provider.jwt(json!({"iss": "https://ci.test"}));
     cancel(&Gateway::run(command, folder), &token).refusal(503, "issuer-unavailable");
     assert!(proxy.seen()[0].head.starts_with("CONNECT ci.test:443 "));
+}
+
+#[test]
+fn an_issuer_of_jwts_alone_may_have_anything_as_its_other_endpoints() {
+    let (_flink, provider, gateway) = start();
+    provider.state().document = json!({
+        "authorization_endpoint": "urn:kubernetes:programmatic_authorization",
+        "token_endpoint": null,
+    });
+    assert_eq!(cancel(&gateway, &job_token(&provider)).status(), 200);
+}
+
+#[test]
+fn es512_is_refused_by_name() {
+    let (_flink, provider, gateway) = start();
+    let token = job_token(&provider);
+    let header = BASE64_URL_SAFE_NO_PAD.encode(r#"{"alg":"ES512","typ":"JWT"}"#);
+    let token = format!("{header}.{}", token.split_once('.').unwrap().1);
+    let text = cancel(&gateway, &token).refusal(401, "bad-credentials");
+    assert!(
+        text.contains("is signed with ES512, which is not supported"),
+        "{text}"
+    );
+}
+
+#[test]
+fn the_recipe_for_github_matches_its_repository_and_no_look_alike() {
+    let manual = include_str!("../../docs/identity-providers.md");
+    let subject = manual
+        .split('"')
+        .find(|text| text.starts_with("jwt:github:"))
+        .unwrap();
+    let flink = Flink::echo();
+    let provider = Provider::start();
+    let yaml = yaml(&flink, &provider)
+        .replace("jwt:ci:repo:shop/*", subject)
+        .replace("name: ci", "name: github");
+    let gateway = Gateway::start(&yaml);
+    for (repository, status) in [
+        ("shop@123/orders@456", 200),
+        ("shop@999/orders@456", 403),
+        ("shop@123/orders@4567", 403),
+        ("shop-evil@123/orders@456", 403),
+        ("shop/orders", 403),
+    ] {
+        let token = provider.jwt(json!({"sub": format!("repo:{repository}:ref:refs/heads/main")}));
+        assert_eq!(cancel(&gateway, &token).status(), status, "{repository}");
+    }
 }

@@ -40,9 +40,11 @@ mod routing;
 mod sessions;
 mod sharing;
 mod shutdown;
+mod sign_in_model;
 mod sites;
 mod splicing;
 mod starvation;
+mod tabs;
 mod telemetry;
 #[allow(
     deprecated,

@@ -111,10 +111,13 @@ fn a_clusters_session_and_ticket_are_good_nowhere_else_and_for_no_other_browser(
         .unwrap()
         .to_string();
     thief.open("http://c0.localhost/");
-    assert_eq!(
-        (thief.open(&ticket).status(), thief.url.query()),
-        (403, None)
+    assert!(
+        thief
+            .open(&ticket)
+            .text()
+            .contains("Your session has ended")
     );
+    assert_eq!(thief.who_at("c0.localhost"), "");
 
     for host in [
         "evil.test",
@@ -198,7 +201,7 @@ fn no_other_page_can_sign_a_visitor_in_or_out_and_no_cluster_takes_a_token() {
         405
     );
     browser.open("http://localhost/auth/logout");
-    browser.open("http://c0.localhost/auth/logout?session=guessed");
+    browser.open("http://c0.localhost/auth/logout?order=guessed");
     assert_eq!(
         ["localhost", "c0.localhost"].map(|host| browser.who_at(host)),
         ["token:ana"; 2]
@@ -211,8 +214,11 @@ fn a_tampered_doubled_or_expired_cookie_is_refused() {
     let gateway = replica(&yaml(&flink));
     let mut browser = signed_in(&[&gateway], 0);
     assert_eq!(browser.who_at("localhost"), "token:ana");
-    for index in 0..2 {
-        let (mut tampered, mut doubled) = (browser.clone(), browser.clone());
+    for name in ["flink-session", "flink-session0"] {
+        let jar = &browser.cookies["localhost"];
+        let index = jar.iter().position(|(known, _)| known == name).unwrap();
+        let mut tampered = browser.clone();
+        let mut doubled = browser.clone();
         let value = &mut tampered.cookies.get_mut("localhost").unwrap()[index].1;
         value.replace_range(5..6, if &value[5..6] == "A" { "B" } else { "A" });
         tampered.fetch("GET", "/jobs").refusal(401, "session-ended");
@@ -335,4 +341,71 @@ fn signing_in_and_out_is_audited_without_a_secret() {
         ]
     );
     assert!(gateway.logged("secret").is_empty() && gateway.logged("ticket").is_empty());
+}
+
+#[test]
+fn no_cache_may_keep_what_depends_on_who_asks() {
+    let flink =
+        Flink::start(|_, peer| peer.respond(200, &["cache-control: public, max-age=300"], "x"));
+    let gateway = replica(&yaml(&flink));
+    let mut stranger = Browser::at(&[&gateway]);
+    let mut ana = Browser::at(&[&gateway]);
+    ana.submit("/auth/login", &[("token", ANA)]);
+    ana.open("http://c0.localhost/config");
+    for link in [
+        "http://127.0.0.1/auth/login",
+        "http://localhost/",
+        "http://localhost/whoami",
+        "http://localhost/jobs/overview",
+        "http://localhost/clusters/c0/",
+        "http://localhost/clusters/c0/jobmanager/config",
+        "http://c0.localhost/",
+        "http://c0.localhost/jobmanager/log",
+        "http://c0.localhost/assets/favicon/favicon.ico",
+    ] {
+        for browser in [&mut ana, &mut stranger] {
+            let response = browser.send(&browser.hop_to(link), "document");
+            assert_eq!(response.header("cache-control"), Some("no-store"), "{link}");
+        }
+    }
+    let script = "http://c0.localhost/main.5d2c31a0c3e1b7f4.js";
+    assert_eq!(
+        ana.fetch("GET", script).header("cache-control"),
+        Some("private, max-age=31536000, immutable")
+    );
+    assert_eq!(
+        stranger.fetch("GET", script).header("cache-control"),
+        Some("no-store")
+    );
+}
+
+#[test]
+fn the_serving_port_answers_probes_to_anyone_except_on_a_clusters_host() {
+    let gateway = replica(&yaml(&Flink::echo()));
+    for path in ["/healthz", "/readyz"] {
+        let response = gateway.call(&format!("GET {path}"), &["host: 192.0.2.7:8080"]);
+        assert_eq!((response.status(), response.text().as_str()), (200, "ok\n"));
+        gateway
+            .call(&format!("GET {path}"), &["host: c0.localhost"])
+            .refusal(401, "login-required");
+    }
+}
+
+#[test]
+fn under_a_path_on_localhost_a_page_says_why_flinks_ui_does_not_open() {
+    let gateway = replica(&yaml(&Flink::echo()));
+    let mut browser = Browser::at(&[&gateway]);
+    browser.headers.push("x-forwarded-prefix: /flink".into());
+    let to_sign_in = browser.send(&browser.hop_to("/"), "document");
+    assert_eq!(
+        to_sign_in.header("location"),
+        Some("/flink/auth/login?to=%2F")
+    );
+    browser.submit("/auth/login", &[("token", ANA)]);
+    assert!(
+        browser
+            .open("/clusters/c0/")
+            .text()
+            .contains("needs an origin of its own")
+    );
 }

@@ -4,8 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwapOption;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use jsonwebtoken::errors::ErrorKind;
@@ -17,7 +19,8 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
-use super::{Claims, Denial};
+use super::claims::Claims;
+use super::denial::Denial;
 use crate::config::{Files, IssuerUrl};
 use crate::net::https::{Https, in_time};
 use crate::net::tls::Connector;
@@ -31,21 +34,17 @@ const WAIT_FOR_FRESH: Duration = Duration::from_secs(2);
 const CLOCK_SKEW: u64 = 30;
 const MOST_KEYS: usize = 64;
 
-#[derive(Deserialize)]
-pub(super) struct Endpoints {
-    issuer: String,
-    jwks_uri: Url,
-    pub authorization_endpoint: Option<Url>,
-    pub token_endpoint: Option<Url>,
-    pub userinfo_endpoint: Option<Url>,
-    pub revocation_endpoint: Option<Url>,
-    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
-}
-
 pub(super) struct Published {
-    pub endpoints: Endpoints,
+    document: Document,
     /// Each with its id.
     keys: Vec<(Option<String>, DecodingKey)>,
+}
+
+/// The discovery document. A field is checked when it is used, since an issuer of JWTs alone may
+/// have anything in the others.
+struct Document {
+    fields: Claims,
+    is_https: bool,
 }
 
 type Fetch = Shared<BoxFuture<'static, Result<Arc<Published>, Denial>>>;
@@ -73,13 +72,12 @@ impl Issuer {
             .find(|issuer| issuer.url == *url && issuer.https == https)
             .cloned();
         Ok(same.unwrap_or_else(|| {
-            let (known, fetch) = Default::default();
             Arc::new(Self {
                 url: url.clone(),
                 https,
                 control_thread: Handle::current(),
-                known,
-                fetch,
+                known: ArcSwapOption::empty(),
+                fetch: Mutex::default(),
             })
         }))
     }
@@ -87,13 +85,10 @@ impl Issuer {
     /// Checks signature, issuer, audience and times.
     pub async fn verify(self: &Arc<Self>, token: &str, audience: &str) -> Result<Claims, Denial> {
         let arrived = Instant::now();
-        let header = jsonwebtoken::decode_header(token)
-            .ok()
-            .filter(|header| header.crit.is_none());
-        let header = header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
-        let header = header.ok_or(Denial::Refused("is not signed with RSA, ECDSA or Ed25519"))?;
+        let header = header_of(token)?;
         let mut validation = Validation::new(header.alg);
-        (validation.leeway, validation.validate_nbf) = (CLOCK_SKEW, true);
+        validation.leeway = CLOCK_SKEW;
+        validation.validate_nbf = true;
         validation.set_issuer(&[self.url.as_str()]);
         validation.set_audience(&[audience]);
         validation.set_required_spec_claims(&["iss", "sub", "aud", "exp"]);
@@ -111,7 +106,7 @@ impl Issuer {
         }
     }
 
-    /// What is known, even if the issuer is away now.
+    /// What is known, even if the issuer is unreachable now.
     pub(super) async fn published(self: &Arc<Self>) -> Result<Arc<Published>, Denial> {
         let now = Instant::now();
         let Some(known) = self.known.load_full() else {
@@ -138,19 +133,16 @@ impl Issuer {
             sleep_until(start).await;
             let fetched = in_time(this.download()).await;
             let published =
-                Arc::new(fetched.map_err(|error| Denial::unavailable(this.url.as_str(), &error))?);
+                Arc::new(fetched.map_err(|error| Denial::of(this.url.as_str(), &error))?);
             this.known.store(Some(published.clone()));
             Ok(published)
         });
-        latest
-            .insert((
-                start,
-                task.map(|done| done.unwrap_or(Err(Denial::Unavailable)))
-                    .boxed()
-                    .shared(),
-            ))
-            .1
-            .clone()
+        let fetch = task
+            .map(|done| done.unwrap_or(Err(Denial::Unavailable)))
+            .boxed()
+            .shared();
+        *latest = Some((start, fetch.clone()));
+        fetch
     }
 
     async fn download(&self) -> Result<Published> {
@@ -159,35 +151,23 @@ impl Issuer {
             keys: Vec<serde_json::Value>,
         }
         let own = self.url.as_str();
-        let document = format!(
+        let url = format!(
             "{}/.well-known/openid-configuration",
             own.trim_end_matches('/')
         );
-        let endpoints: Endpoints = self.https.get(&document).await?;
+        let document = Document {
+            fields: self.https.get(&url).await?,
+            is_https: own.starts_with("https:"),
+        };
+        let name = document.fields.name("issuer").unwrap_or_default();
         ensure!(
-            endpoints.issuer == own,
-            "it calls itself {:?}; write exactly that as `issuer`",
-            endpoints.issuer
+            name == own,
+            "it calls itself {name:?}; write exactly that as `issuer`"
         );
-        let Endpoints {
-            authorization_endpoint,
-            token_endpoint,
-            userinfo_endpoint,
-            revocation_endpoint,
-            ..
-        } = &endpoints;
-        let optional = [
-            authorization_endpoint,
-            token_endpoint,
-            userinfo_endpoint,
-            revocation_endpoint,
-        ];
-        for url in optional.into_iter().flatten().chain([&endpoints.jwks_uri]) {
-            let is_private =
-                url.scheme() == "https" || !own.starts_with("https:") && IssuerUrl::is_private(url);
-            ensure!(is_private, "its endpoint {url} is not https");
-        }
-        let set: KeySet = self.https.get(endpoints.jwks_uri.as_str()).await?;
+        let keys_url = document
+            .endpoint("jwks_uri")?
+            .context("it has no jwks_uri")?;
+        let set: KeySet = self.https.get(keys_url.as_str()).await?;
         // One key of a kind that is not known here must not spoil the others.
         let keys = set.keys.into_iter().filter_map(|key| {
             let key: Jwk = serde_json::from_value(key).ok()?;
@@ -203,12 +183,54 @@ impl Issuer {
         });
         Ok(Published {
             keys: keys.take(MOST_KEYS).collect(),
-            endpoints,
+            document,
         })
     }
 }
 
+fn header_of(token: &str) -> Result<Header, Denial> {
+    let header = jsonwebtoken::decode_header(token).ok();
+    let is_usable =
+        |header: &Header| header.crit.is_none() && header.alg.family() != AlgorithmFamily::Hmac;
+    header.filter(is_usable).ok_or_else(|| {
+        let json = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next().unwrap_or_default());
+        let fields: Claims = serde_json::from_slice(&json.unwrap_or_default()).unwrap_or_default();
+        Denial::Refused(match fields.name("alg") {
+            Some("ES512") => {
+                "is signed with ES512, which is not supported, unlike RSA, ES256, ES384 and Ed25519"
+            }
+            _ => "is not signed with RSA, ES256, ES384 or Ed25519",
+        })
+    })
+}
+
+impl Document {
+    fn endpoint(&self, name: &str) -> Result<Option<Url>> {
+        let Some(text) = self.fields.name(name) else {
+            return Ok(None);
+        };
+        let url = Url::parse(text).with_context(|| format!("its {name} is not a URL"))?;
+        let is_private = url.scheme() == "https" || !self.is_https && IssuerUrl::is_private(&url);
+        ensure!(is_private, "its endpoint {url} is not https");
+        Ok(Some(url))
+    }
+}
+
 impl Published {
+    pub fn endpoint(&self, name: &str) -> Result<Option<Url>> {
+        self.document.endpoint(name)
+    }
+
+    pub fn takes_basic_auth(&self) -> bool {
+        let methods = self
+            .document
+            .fields
+            .list("token_endpoint_auth_methods_supported");
+        methods.is_none_or(|methods| {
+            methods.is_empty() || methods.iter().any(|method| method == "client_secret_basic")
+        })
+    }
+
     /// `None` if it may be signed with a key that is not among these.
     fn check(
         &self,

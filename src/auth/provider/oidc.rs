@@ -1,93 +1,58 @@
-//! The authorization code flow, and the later questions about the user whom it signed in.
+//! Signs a user in at an OpenID Connect provider, and later asks whether they may go on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use http::StatusCode;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use oauth2::basic::{
-    BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse,
-    BasicTokenType,
-};
-use oauth2::{
-    AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet,
-    EndpointSet, ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken,
-    RequestTokenError, Scope, StandardRevocableToken, StandardTokenResponse, TokenResponse,
-    TokenUrl,
-};
-use serde::{Deserialize, Serialize};
-use url::{Url, form_urlencoded};
+use futures_util::future::{BoxFuture, ready};
+use tokio::time::timeout;
+use tracing::warn;
+use url::Url;
 
-use super::super::fingerprint::digest_of;
-use super::super::{now, random_text};
 use super::calls::Calls;
-use super::issuer::Endpoints;
-use super::{Claims, Denial, Issuer};
+use super::claims::Claims;
+use super::client::{Challenge, OauthClient, Prompt, Tokens};
+use super::denial::Denial;
+use super::issuer::Issuer;
+use super::rechecks::{Outcome, RETRY_AFTER, Rechecks};
+use super::user::{Token, User};
+use crate::auth::clock::Timestamp;
+use crate::auth::secrets::settings_digest;
 use crate::config::{Files, OidcSection};
+use crate::telemetry::LogThrottle;
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-struct IdToken {
-    id_token: Option<String>,
-}
+const DEFAULT_RECHECK_INTERVAL: Duration = Duration::from_secs(120);
+/// A session that cannot be checked for sure lasts this many recheck intervals.
+const GRACE_INTERVALS: u32 = 3;
+/// For claims that are only shown.
+const WAIT_FOR_EXTRAS: Duration = Duration::from_secs(1);
+const CANNOT_CHECK: Denial = Denial::Refused("can no longer be checked");
 
-impl ExtraTokenFields for IdToken {}
-
-type IssuedTokens = StandardTokenResponse<IdToken, BasicTokenType>;
-type OauthClient = oauth2::Client<
-    BasicErrorResponse,
-    IssuedTokens,
-    BasicTokenIntrospectionResponse,
-    StandardRevocableToken,
-    BasicRevocationErrorResponse,
-    EndpointSet,
-    EndpointNotSet,
-    EndpointNotSet,
-    EndpointNotSet,
-    EndpointSet,
->;
-
-/// What the browser keeps, encrypted, while it is at the provider.
-#[derive(Deserialize, Serialize)]
-pub struct Challenge {
-    pub state: String,
-    nonce: String,
-    verifier: String,
-    redirect_uri: Url,
-}
-
-/// What the provider last said of a user.
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Standing {
-    pub subject: String,
-    pub(in crate::auth) groups: Vec<String>,
-    pub(in crate::auth) checked_at: u64,
-    /// A digest of the settings under which it was said.
-    pub(in crate::auth) provider: u64,
-    sub: String,
-    /// With which to ask again: a refresh token, or failing that an access token.
-    pub(super) token: String,
-    is_refresh_token: bool,
+/// The claims that some grant depends on. A provider's failure to give any other stops nobody.
+#[derive(Clone, Copy)]
+pub struct NeededClaims {
+    pub groups: bool,
+    pub email: bool,
 }
 
 pub struct Oidc {
-    pub(in crate::auth) issuer: Arc<Issuer>,
-    pub(in crate::auth) digest: u64,
-    /// In seconds.
-    pub(in crate::auth) recheck_interval: u64,
-    section: OidcSection,
-    secret: Option<String>,
-    sign_ins: Calls,
-    rechecks: Calls,
-    revocations: Calls,
+    pub issuer: Arc<Issuer>,
+    /// Of the settings that give a session its meaning.
+    pub digest: u64,
+    pub recheck_interval: Duration,
+    client: OauthClient,
+    needed: NeededClaims,
+    sign_in_calls: Calls,
+    recheck_calls: Calls,
+    revocation_calls: Calls,
+    rechecks: Rechecks,
 }
 
 impl Oidc {
-    pub(in crate::auth) fn load(
+    pub fn load(
         section: &OidcSection,
+        needed: NeededClaims,
         files: &mut Files,
         earlier: &[Arc<Issuer>],
     ) -> Result<Self> {
@@ -98,28 +63,29 @@ impl Oidc {
         let secret = secret
             .transpose()
             .map_err(|cause| anyhow!("client_secret_file {cause}"))?;
-        ensure!(
-            secret.as_ref().is_none_or(|secret| !secret.is_empty()),
-            "client_secret_file is empty"
-        );
-        let claims = [&section.subject_claim, &section.groups_claim]
-            .map(|name| name.as_deref().unwrap_or_default());
+        ensure!(secret.as_deref() != Some(""), "client_secret_file is empty");
         let issuer = Issuer::load(&section.issuer, section.ca_file.as_deref(), files, earlier)?;
+        let recheck_interval = section
+            .recheck_interval
+            .map_or(DEFAULT_RECHECK_INTERVAL, |interval| interval.0);
         Ok(Self {
-            digest: digest_of([
+            digest: settings_digest([
                 section.issuer.as_str(),
                 section.client_id.as_str(),
-                claims[0],
-                claims[1],
+                section.subject_claim.as_deref().unwrap_or_default(),
+                section.groups_claim.as_deref().unwrap_or_default(),
             ]),
-            recheck_interval: section
-                .recheck_interval
-                .map_or(120, |interval| interval.0.as_secs()),
-            section: section.clone(),
-            secret,
-            sign_ins: Calls::to(&issuer),
-            rechecks: Calls::to(&issuer),
-            revocations: Calls::to(&issuer),
+            recheck_interval,
+            client: OauthClient {
+                issuer: issuer.clone(),
+                section: section.clone(),
+                secret,
+            },
+            needed,
+            sign_in_calls: Calls::to(&issuer),
+            recheck_calls: Calls::to(&issuer),
+            revocation_calls: Calls::to(&issuer),
+            rechecks: Rechecks::new(renewal_interval(recheck_interval)),
             issuer,
         })
     }
@@ -133,307 +99,278 @@ impl Oidc {
             .unwrap_or_default()
     }
 
-    /// Where to send the browser. With `must_prompt`, the provider is to ask who is there although it knows.
-    pub async fn begin(
-        &self,
-        redirect_uri: Url,
-        must_prompt: bool,
-    ) -> Result<(Url, Challenge), Denial> {
-        let published = self.issuer.published().await?;
-        let client = self
-            .client(&published.endpoints)
-            .map_err(|error| Denial::unavailable(self.issuer.url.as_str(), &error))?;
-        let client = client.set_redirect_uri(RedirectUrl::from_url(redirect_uri.clone()));
-        let ((pkce, verifier), nonce) = (PkceCodeChallenge::new_random_sha256(), random_text());
-        let usual = ["openid", "email", "profile"];
-        let more = self
-            .section
-            .scopes
-            .iter()
-            .map(String::as_str)
-            .filter(|scope| !usual.contains(scope));
-        let mut request = client
-            .authorize_url(|| CsrfToken::new(random_text()))
-            .add_scopes(
-                usual
-                    .into_iter()
-                    .chain(more)
-                    .map(|scope| Scope::new(scope.into())),
-            )
-            .set_pkce_challenge(pkce)
-            .add_extra_param("nonce", nonce.clone());
-        for (name, value) in &self.section.parameters {
-            request = request.add_extra_param(name.clone(), value.clone());
-        }
-        if must_prompt && !self.section.parameters.contains_key("prompt") {
-            request = request.add_extra_param("prompt", "login");
-        }
-        let (url, state) = request.url();
-        Ok((
-            url,
-            Challenge {
-                state: state.into_secret(),
-                nonce,
-                verifier: verifier.into_secret(),
-                redirect_uri,
-            },
-        ))
+    /// After this much, an open page has its session renewed, so that it never runs out.
+    pub fn renewal_interval(&self) -> Duration {
+        renewal_interval(self.recheck_interval)
     }
 
+    pub fn end_of_grace(&self, checked_at: Timestamp) -> Timestamp {
+        checked_at + self.recheck_interval.saturating_mul(GRACE_INTERVALS)
+    }
+
+    /// Where to send the browser.
+    pub async fn begin(
+        &self,
+        challenge: &Challenge,
+        state: &str,
+        prompt: Prompt,
+    ) -> Result<Url, Denial> {
+        let url = self
+            .client
+            .authorization_url(challenge, state, prompt)
+            .await;
+        url.map_err(|error| Denial::of(self.issuer.url.as_str(), &error))
+    }
+
+    /// Gives the subject too. `network` is the caller's, who has no other name yet.
     pub async fn finish(
         self: &Arc<Self>,
         challenge: Challenge,
         code: String,
-    ) -> Result<Standing, Denial> {
+        network: &str,
+    ) -> Result<(String, User), Denial> {
         let this = self.clone();
-        let calls = async move {
-            let published = this.issuer.published().await?;
-            let client = this.client(&published.endpoints)?;
-            let client = client.set_redirect_uri(RedirectUrl::from_url(challenge.redirect_uri));
-            let request = client.exchange_code(AuthorizationCode::new(code));
-            let request = request.set_pkce_verifier(PkceCodeVerifier::new(challenge.verifier));
-            let tokens = granted(request.request_async(&this.issuer.https).boxed().await)?;
-            let mut claims = this
-                .id_claims(&tokens)
-                .await?
-                .context("it gave no ID token")?;
-            ensure!(
-                claims.name("nonce") == Some(challenge.nonce.as_str()),
-                Denial::Refused("has a wrong nonce")
-            );
-            let sub = claims
-                .name("sub")
-                .context("the ID token has no usable sub")?
-                .to_owned();
-            let access_token = tokens.access_token().secret();
-            if this.name_in(&claims).is_none() || this.groups_in(&claims).is_none() {
-                claims.complete_with(
-                    this.userinfo(&published.endpoints, access_token, &sub)
-                        .await?
-                        .unwrap_or_default(),
-                );
-            }
-            let name = this.name_in(&claims).or(this
-                .section
-                .subject_claim
-                .is_none()
-                .then_some(sub.as_str()));
-            Ok(Standing {
-                subject: format!(
-                    "user:{}",
-                    name.ok_or(Denial::Refused("lacks the claim in subject_claim"))?
-                ),
-                groups: this.groups_in(&claims).unwrap_or_default(),
-                checked_at: now(),
-                provider: this.digest,
-                token: tokens
-                    .refresh_token()
-                    .map_or(access_token, RefreshToken::secret)
-                    .clone(),
-                is_refresh_token: tokens.refresh_token().is_some(),
-                sub,
-            })
-        };
-        self.sign_ins.spawn(calls.boxed()).await
+        let job = async move { this.sign_in(&challenge, &code).await };
+        self.sign_in_calls.spawn(network, job.boxed()).await
     }
 
-    /// Asks whether the user may still be signed in, and for their groups.
-    pub(super) fn recheck(
-        self: &Arc<Self>,
-        mut standing: Standing,
-    ) -> BoxFuture<'static, Result<Standing, Denial>> {
-        const ENDED: Denial = Denial::Refused("can no longer be checked");
-        let this = self.clone();
-        let calls = async move {
-            let published = this.issuer.published().await?;
-            let (mut access_token, mut claims) = (standing.token.clone(), None);
-            if standing.is_refresh_token {
-                let (client, token) = (
-                    this.client(&published.endpoints)?,
-                    RefreshToken::new(standing.token.clone()),
-                );
-                let tokens = granted(
-                    client
-                        .exchange_refresh_token(&token)
-                        .request_async(&this.issuer.https)
-                        .boxed()
-                        .await,
-                )?;
-                claims = this.id_claims(&tokens).await?;
-                ensure!(
-                    claims
-                        .as_ref()
-                        .is_none_or(|claims| claims.name("sub") == Some(standing.sub.as_str())),
-                    ENDED
-                );
-                access_token.clone_from(tokens.access_token().secret());
-                standing
-                    .token
-                    .clone_from(tokens.refresh_token().unwrap_or(&token).secret());
-            }
-            let mut groups = claims.as_ref().and_then(|claims| this.groups_in(claims));
-            if groups.is_none() {
-                let userinfo = this
-                    .userinfo(&published.endpoints, &access_token, &standing.sub)
-                    .await?;
-                ensure!(userinfo.is_some() || standing.is_refresh_token, ENDED);
-                groups = userinfo.and_then(|claims| this.groups_in(&claims));
-            }
-            // The groups may be in ID tokens alone, and only a new sign-in then gets one.
-            ensure!(
-                groups.is_some() || claims.is_some() || standing.groups.is_empty(),
-                ENDED
-            );
-            Ok(Standing {
-                groups: groups.unwrap_or_default(),
-                checked_at: now(),
-                ..standing
-            })
-        };
-        self.rechecks.spawn(calls.boxed())
-    }
-
-    /// Makes every copy of the session fail its next recheck.
-    pub fn revoke(self: &Arc<Self>, standing: Standing) -> BoxFuture<'static, Result<(), Denial>> {
-        let this = self.clone();
-        // By hand, since the library refuses a provider on loopback here.
-        let calls = async move {
-            let published = this.issuer.published().await?;
-            let Some(url) = &published.endpoints.revocation_endpoint else {
-                return Ok(());
-            };
-            ensure!(
-                standing.provider == this.digest,
-                Denial::Refused("is another provider's")
-            );
-            let mut request = http::Request::post(url.as_str())
-                .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-            let (id, mut form) = (&this.section.client_id, vec![("token", &standing.token)]);
-            match &this.secret {
-                Some(secret) if takes_basic(&published.endpoints) => {
-                    let pair = [id, secret].map(|part| {
-                        form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>()
-                    });
-                    request = request.header(
-                        AUTHORIZATION,
-                        format!("Basic {}", BASE64_STANDARD.encode(pair.join(":"))),
-                    );
+    /// Asks whether the user may still be signed in, and for their groups. If the provider gave a
+    /// new token and then failed, the user has that token and the old `checked_at`.
+    pub fn recheck(self: &Arc<Self>, user: &User) -> Outcome {
+        let has_just_failed =
+            !user.is_confirmed() && user.token_at.age() < RETRY_AFTER.min(self.renewal_interval());
+        if has_just_failed {
+            return ready(Err(Denial::Unavailable)).boxed();
+        }
+        self.rechecks.share(user, || {
+            let this = self.clone();
+            let asked = user.clone();
+            let job = async move {
+                match asked.token {
+                    Token::Refresh(_) => this.recheck_by_refresh(asked).await,
+                    Token::Access(_) => this.recheck_by_userinfo(asked).await,
                 }
-                secret => form.extend(
-                    secret
-                        .iter()
-                        .map(|secret| ("client_secret", secret))
-                        .chain([("client_id", id)]),
-                ),
-            }
-            let request = request.body(serde_urlencoded::to_string(form)?.into_bytes())?;
-            let status = this.issuer.https.send(request).await?.status();
-            ensure!(status.is_success(), "{url} responded with {status}");
-            Ok(())
-        };
-        self.revocations.spawn(calls.boxed())
-    }
-
-    fn client(&self, endpoints: &Endpoints) -> Result<OauthClient> {
-        let urls = endpoints
-            .authorization_endpoint
-            .clone()
-            .zip(endpoints.token_endpoint.clone());
-        let (authorization, token) =
-            urls.context("it has no authorization_endpoint and token_endpoint")?;
-        let client: OauthClient =
-            oauth2::Client::new(ClientId::new(self.section.client_id.clone()))
-                .set_auth_uri(AuthUrl::from_url(authorization))
-                .set_token_uri(TokenUrl::from_url(token))
-                .set_auth_type(if takes_basic(endpoints) {
-                    AuthType::BasicAuth
-                } else {
-                    AuthType::RequestBody
-                });
-        Ok(match &self.secret {
-            Some(secret) => client.set_client_secret(ClientSecret::new(secret.clone())),
-            None => client,
+            };
+            self.recheck_calls.spawn(&user.sub, job.boxed())
         })
     }
 
-    async fn id_claims(&self, tokens: &IssuedTokens) -> Result<Option<Claims>, Denial> {
-        let Some(token) = &tokens.extra_fields().id_token else {
+    /// Makes every copy of the session fail its next recheck. It goes on if the future is dropped.
+    pub fn revoke(self: &Arc<Self>, user: &User) -> BoxFuture<'static, Result<(), Denial>> {
+        if user.provider != self.digest {
+            return ready(Ok(())).boxed();
+        }
+        let this = self.clone();
+        let token = user.token().to_owned();
+        let job = async move { this.client.revoke(&token).await };
+        self.revocation_calls.spawn(&user.sub, job.boxed())
+    }
+
+    async fn sign_in(&self, challenge: &Challenge, code: &str) -> Result<(String, User)> {
+        let tokens = self.client.redeem(code, challenge).await?;
+        let mut claims = self
+            .id_claims(&tokens)
+            .await?
+            .context("it gave no ID token")?;
+        let has_our_nonce = claims.name("nonce") == Some(challenge.nonce().as_str());
+        ensure!(has_our_nonce, Denial::Refused("has a wrong nonce"));
+        let sub = claims
+            .name("sub")
+            .context("the ID token has no usable sub")?
+            .to_owned();
+        let access_token = tokens.access_token.context("it gave no access token")?;
+
+        let subject_claim = &self.client.section.subject_claim;
+        let lacks_name = self.name_in(&claims).is_none();
+        let lacks_groups = self.groups_in(&claims).is_none();
+        let mut are_groups_known = !lacks_groups;
+        if lacks_name || lacks_groups {
+            let is_needed = lacks_name && (subject_claim.is_some() || self.needed.email)
+                || lacks_groups && self.needed.groups;
+            if let Some(more) = self.userinfo(&access_token, &sub, is_needed).await? {
+                claims.complete_with(more);
+                are_groups_known = true;
+            }
+        }
+        let name = self
+            .name_in(&claims)
+            .or(subject_claim.is_none().then_some(sub.as_str()));
+        let subject = format!(
+            "user:{}",
+            name.ok_or(Denial::Refused("lacks the claim in subject_claim"))?
+        );
+        self.warn_of_gaps(&claims, tokens.refresh_token.is_some());
+
+        let now = Timestamp::now();
+        let user = User {
+            sub,
+            groups: self.groups_in(&claims).unwrap_or_default(),
+            are_groups_known,
+            provider: self.digest,
+            checked_at: now,
+            token_at: now,
+            token: tokens
+                .refresh_token
+                .map_or(Token::Access(access_token), Token::Refresh),
+        };
+        Ok((subject, user))
+    }
+
+    async fn recheck_by_refresh(&self, mut user: User) -> Result<User> {
+        let mut tokens = self.client.refresh(user.token()).await?;
+        if let Some(rotated) = tokens.refresh_token.take() {
+            user.token = Token::Refresh(rotated);
+        }
+        user.token_at = Timestamp::now();
+        match self.groups_after_refresh(&tokens, &user).await {
+            Ok(groups) => Ok(confirmed(user, groups)),
+            Err(error) => match Denial::of(self.issuer.url.as_str(), &error) {
+                // The old token is spent, so the new one must reach the browser all the same.
+                Denial::Unavailable => Ok(user),
+                refusal => Err(refusal.into()),
+            },
+        }
+    }
+
+    /// `None` if they are not known.
+    async fn groups_after_refresh(
+        &self,
+        tokens: &Tokens,
+        user: &User,
+    ) -> Result<Option<Vec<String>>> {
+        let claims = self.id_claims(tokens).await?;
+        if let Some(claims) = &claims {
+            ensure!(claims.name("sub") == Some(user.sub.as_str()), CANNOT_CHECK);
+            if let Some(groups) = self.groups_in(claims) {
+                return Ok(Some(groups));
+            }
+        }
+        let userinfo = match &tokens.access_token {
+            Some(token) => self.userinfo(token, &user.sub, self.needed.groups).await?,
+            None => None,
+        };
+        if let Some(groups) = userinfo.as_ref().and_then(|claims| self.groups_in(claims)) {
+            return Ok(Some(groups));
+        }
+        // The groups may be in ID tokens alone, and only a new sign-in then gets one.
+        ensure!(
+            claims.is_some() || user.groups.is_empty() || !self.needed.groups,
+            CANNOT_CHECK
+        );
+        Ok(userinfo.map(|_| Vec::new()))
+    }
+
+    /// Some providers' userinfo only repeats what is in the token, even for a user who is gone.
+    /// So this is believed for a short time, and then the browser passes through the provider.
+    async fn recheck_by_userinfo(&self, user: User) -> Result<User> {
+        let last_check = self.recheck_interval.saturating_mul(GRACE_INTERVALS - 1);
+        ensure!(user.token_at.age() < last_check, CANNOT_CHECK);
+        let claims = self
+            .userinfo(user.token(), &user.sub, true)
+            .await?
+            .ok_or(CANNOT_CHECK)?;
+        let groups = self.groups_in(&claims);
+        ensure!(
+            groups.is_some() || user.groups.is_empty() || !self.needed.groups,
+            CANNOT_CHECK
+        );
+        Ok(confirmed(user, Some(groups.unwrap_or_default())))
+    }
+
+    async fn id_claims(&self, tokens: &Tokens) -> Result<Option<Claims>, Denial> {
+        let Some(token) = &tokens.id_token else {
             return Ok(None);
         };
-        let claims = self.issuer.verify(token, &self.section.client_id).await?;
+        let client_id = &self.client.section.client_id;
+        let claims = self.issuer.verify(token, client_id).await?;
         match claims.get("azp") {
-            Some(party) if *party != self.section.client_id => {
+            Some(party) if party != client_id => {
                 Err(Denial::Refused("was made for another client"))
             }
             _ => Ok(Some(claims)),
         }
     }
 
-    /// `None` if there is no such endpoint, or if it does not take the token.
+    /// Unless it `is_needed`, a provider that fails to give it counts as one that has none.
     async fn userinfo(
         &self,
-        endpoints: &Endpoints,
         access_token: &str,
         sub: &str,
+        is_needed: bool,
     ) -> Result<Option<Claims>> {
-        let Some(url) = &endpoints.userinfo_endpoint else {
-            return Ok(None);
+        let asking = self.client.userinfo(access_token);
+        let claims = if is_needed {
+            asking.await?
+        } else {
+            timeout(WAIT_FOR_EXTRAS, asking)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .flatten()
         };
-        let request = http::Request::get(url.as_str())
-            .header(AUTHORIZATION, format!("Bearer {access_token}"));
-        let response = self.issuer.https.send(request.body(Vec::new())?).await?;
-        let claims: Claims = match response.status() {
-            StatusCode::OK => {
-                serde_json::from_slice(response.body()).context("userinfo is not JSON")?
-            }
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => return Ok(None),
-            status => bail!("{url} responded with {status}"),
-        };
+        let is_this_users = claims
+            .as_ref()
+            .is_none_or(|claims| claims.name("sub") == Some(sub));
         ensure!(
-            claims.name("sub") == Some(sub),
+            is_this_users,
             Denial::Refused("is for another user than the provider's userinfo")
         );
-        Ok(Some(claims))
+        Ok(claims)
     }
 
     fn name_in<'a>(&self, claims: &'a Claims) -> Option<&'a str> {
-        self.section
-            .subject_claim
-            .as_ref()
-            .map_or_else(|| claims.verified_email(), |claim| claims.name(claim))
+        match &self.client.section.subject_claim {
+            Some(claim) => claims.name(claim),
+            None => claims.verified_email(),
+        }
+    }
+
+    fn groups_claim(&self) -> &str {
+        self.client
+            .section
+            .groups_claim
+            .as_deref()
+            .unwrap_or("groups")
     }
 
     fn groups_in(&self, claims: &Claims) -> Option<Vec<String>> {
-        claims.list(self.section.groups_claim.as_deref().unwrap_or("groups"))
+        claims.list(self.groups_claim())
+    }
+
+    /// Of what works, but not as whoever set it up would expect.
+    fn warn_of_gaps(&self, claims: &Claims, has_refresh_token: bool) {
+        static NO_REFRESH_TOKEN: LogThrottle = LogThrottle::new();
+        static GROUPS_LEFT_OUT: LogThrottle = LogThrottle::new();
+        if !has_refresh_token && NO_REFRESH_TOKEN.is_due() {
+            warn!(
+                "the identity provider gave no refresh token, so browsers pass through it every few \
+                 minutes; most providers need offline_access in auth.oidc.scopes"
+            );
+        }
+        let pointer = claims
+            .get("_claim_names")
+            .and_then(|names| names.get(self.groups_claim()));
+        let is_left_out =
+            self.groups_in(claims).is_none() && pointer.or(claims.get("hasgroups")).is_some();
+        if is_left_out && GROUPS_LEFT_OUT.is_due() {
+            warn!(
+                sub = claims.name("sub"),
+                "the identity provider sent a pointer in place of a user's groups, as Entra ID does \
+                 above 200, so no grant to a group applies; use app roles and groups_claim: roles"
+            );
+        }
     }
 }
 
-fn takes_basic(endpoints: &Endpoints) -> bool {
-    let methods = endpoints.token_endpoint_auth_methods_supported.as_ref();
-    methods.is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"))
+fn renewal_interval(recheck_interval: Duration) -> Duration {
+    recheck_interval / 4 * 3
 }
 
-/// These speak of the user. Any other error is the provider's, or the gateway's settings'.
-const REFUSALS: [&str; 5] = [
-    "invalid_grant",
-    "interaction_required",
-    "login_required",
-    "consent_required",
-    "access_denied",
-];
-
-fn granted(
-    outcome: Result<IssuedTokens, RequestTokenError<std::io::Error, BasicErrorResponse>>,
-) -> Result<IssuedTokens> {
-    outcome.map_err(|error| match error {
-        RequestTokenError::ServerResponse(error) if REFUSALS.contains(&error.error().as_ref()) => {
-            Denial::Refused("was used before, has expired or was withdrawn").into()
-        }
-        RequestTokenError::ServerResponse(error) => {
-            anyhow!("{error}; check client_id and client_secret_file")
-        }
-        RequestTokenError::Request(error) => error.into(),
-        // The body, which that error can quote, may hold tokens.
-        _ => anyhow!("the token endpoint did not give the expected JSON"),
-    })
+fn confirmed(user: User, groups: Option<Vec<String>>) -> User {
+    User {
+        are_groups_known: groups.is_some(),
+        groups: groups.unwrap_or_default(),
+        checked_at: Timestamp::now(),
+        ..user
+    }
 }

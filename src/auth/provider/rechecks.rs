@@ -1,45 +1,68 @@
-//! Lets all the requests of one session share a recheck, so that no client can multiply the calls to the provider.
+//! Lets all the requests of one session share a recheck. So no client can multiply the calls to
+//! the provider, and a request that still brings the old refresh token gets the new one.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
-use super::super::fingerprint::{Fingerprint, fingerprint};
-use super::{Denial, Oidc, Standing};
+use super::denial::Denial;
+use super::user::User;
+use crate::auth::secrets::{Fingerprint, fingerprint};
 
-const MOST_REMEMBERED: usize = 256;
-const RETRY_AFTER: Duration = Duration::from_secs(15);
+/// More than can be under way at once.
+const MOST_REMEMBERED: usize = 4096;
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(15);
 
-type Recheck = Shared<BoxFuture<'static, Result<Standing, Denial>>>;
+pub(super) type Outcome = BoxFuture<'static, Result<User, Denial>>;
 
-#[derive(Default)]
-pub struct Rechecks(Mutex<HashMap<Fingerprint, (Instant, Recheck)>>);
+struct Recheck {
+    started: Instant,
+    outcome: Shared<Outcome>,
+}
+
+pub(super) struct Rechecks {
+    /// By the token that was spent. The lock makes looking and starting one step.
+    recent: Mutex<Cache<Fingerprint, Arc<Recheck>>>,
+    good_for: Duration,
+}
 
 impl Rechecks {
-    /// The recheck that is under way or recent, or else a new one. It runs whether or not anyone waits for it.
-    pub fn of(&self, oidc: &Arc<Oidc>, standing: &Standing) -> Recheck {
-        let interval = Duration::from_secs(oidc.recheck_interval);
-        let is_current =
-            |(started, recheck): &(Instant, Recheck)| match recheck.clone().now_or_never() {
-                None => true,
-                Some(Err(Denial::Unavailable)) => started.elapsed() < interval.min(RETRY_AFTER),
-                Some(_) => started.elapsed() < interval,
-            };
-        let (key, mut rechecks) = (fingerprint(standing.token.as_bytes()), self.0.lock());
-        if let Some((_, recheck)) = rechecks.get(&key).filter(|entry| is_current(entry)) {
-            return recheck.clone();
+    pub fn new(good_for: Duration) -> Self {
+        Self {
+            recent: Cache::new(MOST_REMEMBERED).into(),
+            good_for,
         }
-        if rechecks.len() >= MOST_REMEMBERED {
-            // Those under way end within their timeout.
-            rechecks.retain(|_, (_, recheck)| recheck.clone().now_or_never().is_none());
+    }
+
+    /// The recheck that is under way or recent, or else the one that `start` starts.
+    pub fn share(&self, user: &User, start: impl FnOnce() -> Outcome) -> Outcome {
+        let key = fingerprint(user.token().as_bytes());
+        let recent = self.recent.lock();
+        if let Some(recheck) = recent.get(&key).filter(|recheck| self.is_current(recheck)) {
+            return recheck.outcome.clone().boxed();
         }
-        let recheck = oidc.recheck(standing.clone()).shared();
-        rechecks.insert(key, (Instant::now(), recheck.clone()));
-        recheck
+        let outcome = start().shared();
+        let recheck = Recheck {
+            started: Instant::now(),
+            outcome: outcome.clone(),
+        };
+        recent.insert(key, Arc::new(recheck));
+        outcome.boxed()
+    }
+
+    fn is_current(&self, recheck: &Recheck) -> bool {
+        match recheck.outcome.clone().now_or_never() {
+            None => true,
+            Some(Ok(user)) => user.checked_at.max(user.token_at).age() < self.good_for,
+            Some(Err(Denial::Refused(_))) => recheck.started.elapsed() < self.good_for,
+            Some(Err(Denial::Unavailable)) => {
+                recheck.started.elapsed() < self.good_for.min(RETRY_AFTER)
+            }
+        }
     }
 }

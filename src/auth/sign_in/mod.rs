@@ -1,140 +1,57 @@
-//! Signing in and out, in a browser. docs/sign-in.md gives the reasons for each step.
+//! Signing in and out, in a browser.
 //!
-//! Credentials are typed, and the provider is visited, only from the gateway's own origin. A cluster's origin gets its
-//! session from there.
+//! Credentials are typed, and the provider is visited, only from the gateway's own origin. Only
+//! there is the provider's token kept. A cluster's origin gets a session of its own by a ticket,
+//! which is good for that cluster alone and lasts until the next recheck.
+//!
+//! ```text
+//!   a cluster's origin               the gateway's origin                 the provider
+//!
+//!   a link, with no session
+//!     /auth/login ─────────────────▶ /auth/login ── the form ───────────▶ its own form
+//!                                      │   ▲                                 │
+//!                                      │   └─────── /auth/callback ◀─ code ──┘
+//!     /auth/callback ◀──── ticket ─────┘
+//!   the link
+//!
+//!   an open page, by its script
+//!     POST /auth/renew ────────────▶ /auth/renew ── refresh token ──────▶
+//!     GET  /auth/renew ◀── ticket ─────┘
+//! ```
+//!
+//! Every way in and out passes the gateway's `/auth/login`, which goes by the first row that fits:
+//!
+//! | The browser has                        | Then                                                  |
+//! |----------------------------------------|-------------------------------------------------------|
+//! | someone else's session on a cluster    | it goes there to end that, and comes back (`logout`)  |
+//! | a session whose recheck is due         | one tab asks the provider, and the rest wait (`lock`) |
+//! | a session that holds                   | the link, by a ticket if it is a cluster's (`ticket`) |
+//! | a session that cannot be checked       | the form, which says that the provider is down        |
+//! | the mark of a sign-out, or of a token  | the form; on a click, the provider is told to prompt  |
+//! | a session that has ended               | a silent pass through the provider, or else the form  |
+//! | nothing                                | the form, which goes on to the provider by itself     |
+//!
+//! Tabs are independent. What one needs travels in its own URLs, as a `Destination`, and in cookies
+//! of its own. A step that finds its cookie gone starts over at `/auth/login`, a few times at most.
+//! Only signing out, or in as someone else, removes a session.
 
-mod cluster_origins;
+mod check;
+mod context;
 mod destination;
 mod home;
+mod lock;
 mod login;
 mod logout;
 mod pages;
+mod prompt;
+mod provider_pass;
+mod renew;
+mod routes;
+mod ticket;
 
-use std::net::IpAddr;
-use std::sync::Arc;
-
-use http::header::LOCATION;
-use http::{Method, StatusCode};
-use serde::de::DeserializeOwned;
-
+pub use context::{Context, Signed, redirect};
 pub use destination::login_url;
 pub use home::Home;
-pub use pages::{refusal_page, ui_bar, untrusted_page};
-
-use crate::auth::{Auth, Cookies, Guesses, Reviewer};
-use crate::clusters::forwarded::is_cross_origin;
-use crate::clusters::registry::Registry;
-use crate::clusters::router::Router;
-use crate::service::body::{self, Request, Response};
-use crate::service::budget::Payer;
-use crate::service::failure::ClientError;
-use crate::service::rejection::{Reason, Rejection};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SignInRoute {
-    Login,
-    Callback,
-    Logout,
-}
-
-/// An extension of the response that has signed this subject in or out, or refused to. It is audited.
-#[derive(Clone)]
-pub struct Signed(pub Arc<str>);
-
-/// One request to these routes, and all that they need for it.
-pub struct Visit<'a> {
-    pub request: &'a mut Request,
-    /// The cluster whose origin this is. `None` on the gateway's own.
-    pub cluster: Option<Box<str>>,
-    pub address: IpAddr,
-    pub payer: Arc<Payer>,
-    pub cookies: Cookies,
-    pub auth: Arc<Auth>,
-    pub router: Arc<Router>,
-    pub registry: Arc<Registry>,
-    pub reviewer: &'static Reviewer,
-    pub guesses: &'static Guesses,
-}
-
-impl SignInRoute {
-    pub fn of(path: &str) -> Option<Self> {
-        match path {
-            "/auth/login" => Some(Self::Login),
-            "/auth/callback" => Some(Self::Callback),
-            "/auth/logout" => Some(Self::Logout),
-            _ => None,
-        }
-    }
-
-    /// For the audit and access logs.
-    pub fn operation(self) -> &'static str {
-        match self {
-            Self::Login | Self::Callback => "sign_in",
-            Self::Logout => "sign_out",
-        }
-    }
-
-    pub async fn respond(self, visit: &mut Visit<'_>) -> Result<Response, Rejection> {
-        let is_post = match *visit.request.method() {
-            Method::GET | Method::HEAD => false,
-            Method::POST
-                if visit.cluster.is_none() && matches!(self, Self::Login | Self::Logout) =>
-            {
-                true
-            }
-            _ => {
-                return Err(Rejection::fixed(
-                    405,
-                    Reason::BadRequest,
-                    "this route of the gateway does not take that method",
-                ));
-            }
-        };
-        if is_post && is_cross_origin(visit.request, visit.router.public_url.as_ref()) == Some(true)
-        {
-            return Err(Rejection::fixed(
-                403,
-                Reason::CrossSite,
-                "only the gateway's own page may sign someone in or out",
-            ));
-        }
-        match (self, visit.cluster.is_some()) {
-            (Self::Login, false) if is_post => login::submit(visit).await,
-            (Self::Login, false) => login::open(visit).await,
-            (Self::Callback, false) => login::callback(visit).await,
-            (Self::Logout, false) if is_post => logout::submit(visit).await,
-            (Self::Logout, false) => logout::open(visit).await,
-            (Self::Login, true) => cluster_origins::ask_for_ticket(visit),
-            (Self::Callback, true) => cluster_origins::redeem_ticket(visit),
-            (Self::Logout, true) => cluster_origins::end_session(visit),
-        }
-    }
-}
-
-impl Visit<'_> {
-    fn query<T: DeserializeOwned>(&self) -> Result<T, Rejection> {
-        serde_urlencoded::from_str(self.request.uri().query().unwrap_or_default())
-            .map_err(|_| ClientError::Malformed.into())
-    }
-
-    fn home(&self) -> Result<Home, Rejection> {
-        Home::of(self.request, &self.router, self.cluster.is_some()).ok_or(Rejection::fixed(
-            403,
-            Reason::NoPublicUrl,
-            "signing in here needs the address of the gateway's own pages; whoever runs it must set public_url",
-        ))
-    }
-}
-
-pub fn redirect(status: StatusCode, location: &str) -> Result<Response, Rejection> {
-    let mut response = body::response(status, body::HTML, "");
-    response.headers_mut().insert(
-        LOCATION,
-        location.try_into().map_err(|_| ClientError::Malformed)?,
-    );
-    Ok(response)
-}
-
-fn see_other(location: &str) -> Result<Response, Rejection> {
-    redirect(StatusCode::SEE_OTHER, location)
-}
+pub use login::LARGEST_FORM;
+pub use pages::{refusal_page, sign_in_at_root, ui_bar, untrusted_page};
+pub use routes::{SignInRoute, cookies_for};

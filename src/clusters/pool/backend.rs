@@ -47,7 +47,7 @@ impl Backend {
     }
 
     pub fn configure(&self, limits: Limits, destination: &Destination) {
-        self.names.set(&destination.origins, &self.pool);
+        self.names.set(&destination.endpoints, &self.pool);
         self.pool.set_limits(limits);
         self.pool.sweep();
     }

@@ -16,7 +16,7 @@ pub use backend::Backend;
 pub use connection::Connection;
 pub use lanes::{Lane, Ticket};
 pub use leases::{Checkout, Lease};
-pub use replicas::{Destination, Endpoint as Origin, Replica, Via};
+pub use replicas::{Destination, Endpoint, Replica, Via};
 pub use resolver::Resolver;
 pub use revocable::Revocable;
 pub use sweep::sweep_pools;

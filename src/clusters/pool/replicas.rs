@@ -19,7 +19,7 @@ use crate::net::tls::Connector;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Destination {
     /// In order of preference.
-    pub origins: Vec<Endpoint>,
+    pub endpoints: Vec<Endpoint>,
     /// Empty, or a path with no trailing slash.
     pub prefix: String,
 }
@@ -54,7 +54,7 @@ impl fmt::Display for Destination {
         write!(
             f,
             "{}{}",
-            self.origins
+            self.endpoints
                 .first()
                 .map(Endpoint::authority)
                 .unwrap_or_default(),
@@ -74,8 +74,13 @@ impl Destination {
             }
             _ => endpoint.authority(),
         };
-        let named: Vec<_> = self.origins.iter().take(MOST_NAMED).map(describe).collect();
-        match self.origins.len() {
+        let named: Vec<_> = self
+            .endpoints
+            .iter()
+            .take(MOST_NAMED)
+            .map(describe)
+            .collect();
+        match self.endpoints.len() {
             0 => "no address".into(),
             1..=MOST_NAMED => named.join(", "),
             count => format!("{} and {} more", named.join(", "), count - MOST_NAMED),
@@ -84,7 +89,7 @@ impl Destination {
 
     /// The endpoints of one cluster are all of one kind.
     pub fn via(&self) -> &Via {
-        self.origins
+        self.endpoints
             .first()
             .map_or(&Via::Nothing, |endpoint| &endpoint.via)
     }

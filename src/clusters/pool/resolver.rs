@@ -3,20 +3,16 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::config::{Dns, HostName};
 use crate::net::lookup::{self, Lookup};
 
-/// `getaddrinfo` blocks. A thread starts when the others are busy, and ends when it has been idle
-/// for 10 s.
-const THREADS: usize = 8;
 /// Names whose last lookup took this long share half of the threads, and leave the rest to the
 /// others.
 const SLOW: Duration = Duration::from_secs(1);
@@ -26,15 +22,7 @@ const FRESH: Duration = Duration::from_secs(1);
 /// another cluster.
 const IDLE_REFRESH: Duration = Duration::from_secs(30);
 
-/// Only its pool of blocking threads is used.
-static LOOKUP_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread()
-        .max_blocking_threads(THREADS)
-        .thread_name("lookup")
-        .build();
-    runtime.expect("a runtime without drivers needs nothing from the system")
-});
-static SLOW_PERMITS: Semaphore = Semaphore::const_new(THREADS / 2);
+static SLOW_PERMITS: Semaphore = Semaphore::const_new(lookup::THREADS / 2);
 
 pub struct Resolver {
     /// The domain of the gateway's own name server.
@@ -171,11 +159,7 @@ async fn keep_fresh(
                 began.elapsed() >= SLOW,
             )
         };
-        // Tokio panics if the system refuses it a thread. In a task of its own, that is one failed
-        // lookup.
-        let outcome = tokio::spawn(async { LOOKUP_THREADS.spawn_blocking(timed).await })
-            .await
-            .flatten();
+        let outcome = lookup::on_thread(timed).await;
         let (lookup, is_slow) = outcome.unwrap_or((Lookup::Failed, was_slow));
         was_slow = is_slow;
         sender.send_modify(|resolution| resolution.record(lookup));

@@ -28,7 +28,7 @@ use crate::fleet::store::Store;
 use crate::flink::{ClusterName, JobId, Subject};
 use crate::service::body::Body;
 use crate::service::budget::Priority;
-use crate::telemetry::Occasional;
+use crate::telemetry::LogThrottle;
 use crate::upstream::Fetcher;
 
 /// The site itself waits `LONG_WAIT` for a slow cluster before it responds.
@@ -259,7 +259,7 @@ impl Site {
     }
 
     fn warn_of_missing_clusters(&self) {
-        static WARNING: Occasional = Occasional::new();
+        static WARNING: LogThrottle = LogThrottle::new();
         if WARNING.is_due() {
             let site = &self.state.name;
             warn!(%site, "some of a site's clusters are left out; raise memory_limit");

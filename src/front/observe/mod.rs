@@ -64,7 +64,7 @@ impl Report {
         let is_timed = snapshot.log.access || span.is_some();
         let arrival = Arrival {
             client: client.clone(),
-            address: client_address(request, &snapshot.router.trusted_proxies),
+            address: client_address(request, client.peer.ip(), &snapshot.router.trusted_proxies),
             log: snapshot.log,
             is_timed,
             record: Default::default(),

@@ -27,12 +27,11 @@ class HarnessError(Exception):
     """Something that a test or the demo relies on could not be set up."""
 
 
-def require(program: str, source: str = "") -> str:
-    """The path of `program`, or an error that says what to install. `source` is for one that `programs` lacks."""
+def require(program: str) -> str:
+    """The path of `program`, or an error that says what to install."""
     path = shutil.which(program)
     if path is None:
-        description = f"{program} ({source})" if source else programs.describe(program)
-        raise HarnessError(f"not on PATH: {description}")
+        raise HarnessError(f"not on PATH: {programs.describe(program)}")
     return path
 
 

@@ -7,12 +7,13 @@ import json
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
 
-from . import CACHE
+from . import CACHE, conda
 from .distribution import cached
 from .http import Client, Response
 from .processes import HarnessError, Process, free_port, require, run
@@ -29,7 +30,7 @@ JVM = {"JAVA_OPTS_APPEND": "-XX:TieredStopAtLevel=1 -Xmx1g"}
 
 def keycloak_home() -> Path:
     def fetch(target: Path) -> None:
-        maven = [require("mvn", "Maven (Debian package maven)"), "--batch-mode", "--quiet"]
+        maven = [require("mvn"), "--batch-mode", "--quiet"]
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy"
         artifact = f"-Dartifact=org.keycloak:keycloak-quarkus-dist:{KEYCLOAK}:tar.gz"
         run([*maven, goal, artifact, f"-DoutputDirectory={target}"], timeout=3600)
@@ -46,8 +47,7 @@ def oidc_provider_home() -> Path:
 
     def fetch(target: Path) -> None:
         if not (node / "bin/npm").exists():
-            create = [require("micromamba", "micromamba"), "create", "--quiet", "--yes", "--channel", "conda-forge"]
-            run([*create, "--prefix", str(node.resolve()), "nodejs=22"], timeout=3600)
+            conda.install(node, "nodejs=22")
         shutil.copytree(SOURCES, target, dirs_exist_ok=True)
         install = ["install", "--ignore-scripts", "--no-audit", "--no-fund"]
         run([node / "bin/npm", "--prefix", target, *install], env={"PATH": f"{node}/bin:{os.environ['PATH']}"})
@@ -121,13 +121,17 @@ class OidcProvider(Provider):
 
 
 class Keycloak(Provider):
-    """Set up as docs/identity-providers.md says. Users can be put in `groups`."""
+    """Set up as docs/identity-providers.md says, with refresh tokens that work only once. Users can be put in `groups`."""
 
     user_field = "username"
+    _admin_token = ""
+    _admin_token_until = 0.0
 
-    def __init__(self, folder: Path, gateway: str, groups: Sequence[str]) -> None:
+    def __init__(self, folder: Path, gateways: Sequence[str], groups: Sequence[str]) -> None:
         port = free_port()
-        self._server, self._gateway, self._groups = Client(f"http://127.0.0.1:{port}"), gateway, groups
+        self._server = Client(f"http://127.0.0.1:{port}")
+        self._gateways = gateways
+        self._groups = groups
         self.issuer = f"{self._server.base}/realms/company"
         options = ["--http-enabled=true", "--http-host=127.0.0.1", f"--http-port={port}", "--hostname-strict=false"]
         self.process = Process(
@@ -150,6 +154,11 @@ class Keycloak(Provider):
         (user,) = self._admin("GET", f"/company/users?username={name}").json()
         self._admin("PUT", f"/company/users/{user['id']}", {**user, "enabled": False})
 
+    def refreshes(self, name: str) -> int:
+        """How many refresh tokens of this user it has taken."""
+        (user,) = self._admin("GET", f"/company/users?username={name}").json()
+        return len(self._admin("GET", f"/company/events?type=REFRESH_TOKEN&user={user['id']}&max=1000").json())
+
     def program_token(self) -> str:
         """A JWT of the client's own service account, for the audience flink-rest-gateway."""
         return self._token("company", grant_type="client_credentials", client_id=CLIENT_ID, client_secret=CLIENT_SECRET)
@@ -163,7 +172,7 @@ class Keycloak(Provider):
         client = {
             "clientId": CLIENT_ID,
             "secret": CLIENT_SECRET,
-            "redirectUris": [f"{self._gateway}/auth/callback"],
+            "redirectUris": [f"{gateway}/auth/callback" for gateway in self._gateways],
             "serviceAccountsEnabled": True,
             "attributes": {"pkce.code.challenge.method": "S256"},
             "protocolMappers": [
@@ -172,7 +181,10 @@ class Keycloak(Provider):
             ],
         }
         groups = [{"name": name} for name in self._groups]
-        self._admin("POST", "", {"realm": "company", "enabled": True, "clients": [client], "groups": groups})
+        rotation = {"revokeRefreshToken": True, "refreshTokenMaxReuse": 0}
+        events = {"eventsEnabled": True, "enabledEventTypes": ["REFRESH_TOKEN"]}
+        realm = {"realm": "company", "enabled": True, "clients": [client], "groups": groups, **rotation, **events}
+        self._admin("POST", "", realm)
 
     def _token(self, realm: str, **form: str) -> str:
         path, kind = f"/realms/{realm}/protocol/openid-connect/token", "application/x-www-form-urlencoded"
@@ -180,13 +192,13 @@ class Keycloak(Provider):
         return str(response.ok()["access_token"])
 
     def _admin(self, method: str, path: str, body: Any = None) -> Response:
-        token = self._token("master", grant_type="password", client_id="admin-cli", username="admin", password=PASSWORD)
-        response = self._server.request(method, f"/admin/realms{path}", body, {"Authorization": f"Bearer {token}"})
+        # Its tokens last a minute, and checking a password takes it a while.
+        if time.monotonic() > self._admin_token_until:
+            login = {"client_id": "admin-cli", "username": "admin", "password": PASSWORD}
+            self._admin_token = self._token("master", grant_type="password", **login)
+            self._admin_token_until = time.monotonic() + 20
+        headers = {"Authorization": f"Bearer {self._admin_token}"}
+        response = self._server.request(method, f"/admin/realms{path}", body, headers)
         if response.status >= 300:
             raise HarnessError(f"Keycloak refused {method} {path}: {response!r}")
         return response
-
-
-if __name__ == "__main__":
-    print(f"oidc-provider: {oidc_provider_home()}", flush=True)
-    print(f"Keycloak {KEYCLOAK}: {keycloak_home()}", flush=True)

@@ -5,11 +5,12 @@ mod http;
 mod http2;
 pub mod invariants;
 mod provider;
+pub mod sign_in;
 
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-pub use browser::Browser;
+pub use browser::{Browser, Hop};
 pub use flink::{Flink, Jobs, Peer};
 pub use gateway::{Folder, Gateway, program};
 pub use http::{Client, Message, request};
