@@ -41,7 +41,7 @@ jobs:
         run: |
           apt-get update
           apt-get install --yes --no-install-recommends \
-            default-jdk-headless iproute2 procps prometheus python3-venv zookeeper
+            default-jdk-headless iproute2 jq procps prometheus python3-venv zookeeper
       - run: scripts/e2e flink
 
   advisories:

@@ -78,7 +78,7 @@ podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Whatever stands in front must not retry, buffer, limit or time out calls (docs/routing.md).
+# Whatever stands in front must not retry, buffer, limit or time out calls (docs/proxy.md).
 ingress:
   enabled: false
   className: ""

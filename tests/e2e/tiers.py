@@ -29,6 +29,7 @@ FLINK = Need(["curl", "javac", "openssl"], distribution.fetch_releases)
 OLDEST_FLINK = Need(fetch=lambda: distribution.home("1.18.1"))
 PROMETHEUS = Need(["prometheus", "promtool"])
 ZOOKEEPER = Need([programs.ZOOKEEPER_JAR])
+JQ = Need(["jq"])
 PGREP = Need(["pgrep"])
 CHROMIUM = Need(["chromedriver", "chromium"])
 FIREFOX = Need(["firefox-esr", "micromamba"], geckodriver.program)
@@ -76,6 +77,7 @@ TIERS: dict[str, dict[str, list[Need]]] = {
         "test_cli.py": [OLDEST_FLINK],
         "test_demo.py": [PGREP],
         "test_health.py": [PROMETHEUS],
+        "test_manual.py": [JQ],
         "test_monitoring.py": [PROMETHEUS],
         "test_prometheus.py": [PROMETHEUS],
         "test_recovery.py": [ZOOKEEPER],

@@ -23,6 +23,7 @@ _DEBIAN_PACKAGES = {
     "java": "default-jdk-headless",
     "javac": "default-jdk-headless",
     "jcmd": "default-jdk-headless",
+    "jq": "jq",
     "keytool": "default-jdk-headless",
     "mmdebstrap": "mmdebstrap",
     "mvn": "maven",
