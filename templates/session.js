@@ -45,7 +45,7 @@ const flinkGatewaySession = (() => {
   function showOutage(status) {
     const notice = element.querySelector("[data-session-notice]");
     if (!notice) return;
-    const effect = status.state === "valid" ? "This page goes on for now." : "What you see is out of date.";
+    const effect = status.state === "valid" ? "This page may stop updating." : "What you see is out of date.";
     notice.hidden = !(status.provider_down && keepsAlive);
     notice.textContent = `The identity provider does not respond, so your session cannot be checked. ${effect}`;
   }

@@ -260,6 +260,7 @@ pub fn head_of(request: &Request) -> Request {
     let mut copy = Request::new(Body::default());
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();
+    *copy.version_mut() = request.version();
     *copy.headers_mut() = request.headers().clone();
     *copy.extensions_mut() = request.extensions().clone();
     copy

@@ -109,8 +109,10 @@ class Driver(WebDriver):
 class Browser(webdriver.Chrome, Driver):
     """Chromium."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, third_party_cookies: bool = False) -> None:
+        """Debian's build blocks other sites' cookies by default, and Chrome does not."""
         options = webdriver.ChromeOptions()
+        options.add_experimental_option("prefs", {"profile.cookie_controls_mode": 0 if third_party_cookies else 1})
         options.binary_location = require("chromium")
         options.accept_insecure_certs = True
         for flag in FLAGS:

@@ -3,6 +3,7 @@
 Two replicas stand behind the manual's nginx. A port-forward, which leads to one replica, is tried too.
 """
 
+import os
 import secrets
 import signal
 import time
@@ -233,7 +234,7 @@ def test_an_open_page_says_that_keycloak_hangs_and_then_that_its_user_is_disable
     browser.get(f"{HOME}/")
     browser.wait_for_text("in-a-tab")
 
-    keycloak.process.signal(signal.SIGSTOP)
+    os.killpg(keycloak.process.pid, signal.SIGSTOP)
     try:
         browser.wait_for_text("The identity provider does not respond", "out of date")
         browser.look_at("provider-down-fleet")
@@ -243,7 +244,7 @@ def test_an_open_page_says_that_keycloak_hangs_and_then_that_its_user_is_disable
         assert "Job failed" not in browser.text()
         browser.screenshot("provider-down-flink")
     finally:
-        keycloak.process.signal(signal.SIGCONT)
+        os.killpg(keycloak.process.pid, signal.SIGCONT)
     browser.wait(lambda: "does not respond" not in browser.text() and "Cancel Job" in browser.text(), "the recovery")
     assert browser.current_url == link
 
@@ -251,10 +252,13 @@ def test_an_open_page_says_that_keycloak_hangs_and_then_that_its_user_is_disable
     browser.wait_for_text("Your session has ended")
 
 
-def test_through_a_port_forward_flinks_ui_stays_open(config, keycloak, jobs, any_browser, tmp_path):
-    browser = any_browser
+@pytest.mark.parametrize("kind", ["chrome", "chromium", "firefox"])
+def test_through_a_port_forward_flinks_ui_stays_open(config, keycloak, jobs, kind, tmp_path):
     link = f"{LOCAL_SHOP}/#/job/running/{jobs['orders.shop']}/overview"
-    with Gateway(tmp_path / "pod", {**config, "listen": f"127.0.0.1:{FORWARDED_PORT}"}):
+    with (
+        Gateway(tmp_path / "pod", {**config, "listen": f"127.0.0.1:{FORWARDED_PORT}"}),
+        Firefox() if kind == "firefox" else Browser(third_party_cookies=kind == "chrome") as browser,
+    ):
         user = sign_in(browser, keycloak, link)
         browser.wait_for_text("Cancel Job")
         browser.execute_script("window.wasNotReloaded = true")
@@ -262,8 +266,8 @@ def test_through_a_port_forward_flinks_ui_stays_open(config, keycloak, jobs, any
 
         browser.wait_for_text("Cancel Job", signed_in_as(user))
         assert browser.current_url == link
-        # Firefox gives no cookie of localhost to a request from orders.shop.localhost, so there the page reloads.
-        assert browser.execute_script("return window.wasNotReloaded") or isinstance(browser, Firefox)
+        # The others give no cookie of localhost to a request from orders.shop.localhost, so the page reloads.
+        assert bool(browser.execute_script("return window.wasNotReloaded")) == (kind == "chrome")
 
 
 def test_the_manuals_nginx_takes_a_large_jar_and_fails_in_flinks_shape(site, tokens, tmp_path):

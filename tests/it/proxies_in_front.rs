@@ -86,3 +86,17 @@ fn the_path_of_the_public_url_may_be_left_on_or_cut_off() {
         String::from_utf8_lossy(&refused.stderr).contains("/jobs is one of the gateway's routes")
     );
 }
+
+#[test]
+fn a_sign_in_behind_a_proxy_that_drops_the_port_is_told_which_header_is_missing() {
+    let setup = sign_in::SignInSetup::new("1h");
+    let headers = [
+        BROWSER,
+        "host: flink.test",
+        "origin: http://flink.test:8000",
+    ];
+    let refusal = setup.replicas[0]
+        .call("POST /auth/login", &headers)
+        .refusal(403, "cross-site");
+    assert!(refusal.contains("Host with its port, or set X-Forwarded-Host"));
+}

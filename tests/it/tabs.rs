@@ -270,6 +270,19 @@ fn a_sign_out_whose_tab_is_closed_on_the_way_is_finished_by_the_next() {
     assert_eq!(browser.who_at("a.localhost"), "");
 }
 
+#[test]
+fn a_callback_that_is_under_way_during_a_sign_out_brings_nobody_back() {
+    let setup = rotating("1h");
+    let (mut browser, _) = setup.sign_in();
+    let mut late = browser.cookies["localhost"].clone();
+    late.retain(|(name, _)| name.contains("session"));
+    browser.submit("http://localhost/auth/logout", &[]);
+    browser.cookies.get_mut("localhost").unwrap().extend(late);
+    let page = browser.follow("http://localhost/auth/login?to=/&round=1");
+    assert!(page.text().contains("You are signed out"));
+    assert_eq!(browser.who_at("localhost"), "");
+}
+
 /// From another address of this machine, as another host would.
 fn connect_from(host: u8, gateway: &Gateway) -> Client {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();

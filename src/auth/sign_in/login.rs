@@ -11,7 +11,7 @@ use super::destination::Destination;
 use super::home::Home;
 use super::pages::{self, Notice};
 use super::{logout, prompt, provider_pass, ticket};
-use crate::auth::session::Credential;
+use crate::auth::session::{Credential, Session};
 use crate::clusters::router::opens_a_page;
 use crate::service::body::Response;
 use crate::service::failure::ClientError;
@@ -42,6 +42,10 @@ pub(super) async fn open(context: &mut Context<'_>) -> Result<Response, Rejectio
             destination.as_query()
         ));
     }
+    if has_overtaken_a_sign_out(context) {
+        context.auth.sessions.end(&mut context.cookies);
+        return see_other(&destination.next_round());
+    }
     if let Some(page) = logout::end_one_left_over(context, &home, &destination) {
         return Ok(page);
     }
@@ -68,6 +72,13 @@ pub(super) async fn open(context: &mut Context<'_>) -> Result<Response, Rejectio
         ));
     }
     Ok(pages::sign_in(context, &destination, notice))
+}
+
+/// A callback that was under way when the mark was set can still have brought a session.
+fn has_overtaken_a_sign_out(context: &Context<'_>) -> bool {
+    let is_the_providers =
+        |session: Session| matches!(session.credential, Credential::Provider { .. });
+    prompt::is_required(&context.cookies) && context.session().is_some_and(is_the_providers)
 }
 
 /// A session that has ended would stand in the way, here and on the clusters' origins.

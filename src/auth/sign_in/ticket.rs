@@ -30,6 +30,11 @@ pub(super) const GOING_IN_CIRCLES: Rejection = Rejection::fixed(
      the gateway should check that all replicas have the same auth.session.key_file",
 );
 
+#[derive(Deserialize)]
+struct Ticket {
+    ticket: String,
+}
+
 /// On the cluster's origin.
 pub(super) fn ask(context: &mut Context<'_>) -> Result<Response, Rejection> {
     let secret = random_text();
@@ -99,13 +104,7 @@ pub(super) fn issue(
 pub(super) fn redeem(context: &mut Context<'_>, cluster: &str) -> Result<Response, Rejection> {
     let destination: Destination = context.query()?;
     // The way here without a ticket is the redirect below.
-    if !context
-        .request
-        .uri()
-        .query()
-        .unwrap_or_default()
-        .starts_with("ticket=")
-    {
+    if context.query::<Ticket>().is_err() {
         return Err(GOING_IN_CIRCLES);
     }
     let cookie = format!("{}{}", logout::TICKET_SECRETS, destination.state);
@@ -144,11 +143,7 @@ pub(super) fn seal(
 
 /// The session in the request's ticket.
 pub(super) fn open(context: &Context<'_>, cluster: &str, secret: &str) -> Option<Session> {
-    #[derive(Deserialize)]
-    struct Query {
-        ticket: String,
-    }
-    let Query { ticket } = context.query().ok()?;
+    let Ticket { ticket } = context.query().ok()?;
     context
         .auth
         .sessions
