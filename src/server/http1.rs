@@ -28,7 +28,7 @@ use super::request_body::RequestBody;
 use super::service::{GRACE, LARGEST_HEAD, Server};
 use crate::config::Scheme;
 use crate::net::http1::lists;
-use crate::service::body::{Body, Ending, Request, Response, map_body};
+use crate::service::body::{Body, Ending, Request, Response};
 use crate::service::failure::ClientError;
 
 /// How long a refused upload is read and thrown away, so that the refusal is not lost to a reset.
@@ -142,7 +142,7 @@ async fn respond(
     connection.is_streaming.store(is_streamed, Relaxed);
     if is_streamed {
         let exchange = exchange.clone();
-        response = map_body(response, |body| body.on_end(move |_| exchange.end()));
+        response = response.map(|body| body.on_end(move |_| exchange.end()));
     } else {
         if is_last {
             connection.socket.cork();

@@ -266,11 +266,6 @@ pub fn head_of(request: &Request) -> Request {
     copy
 }
 
-pub fn map_body(mut response: Response, change: impl FnOnce(Body) -> Body) -> Response {
-    *response.body_mut() = change(std::mem::take(response.body_mut()));
-    response
-}
-
 /// Reads the body into memory, as `Body::buffer` does.
 pub async fn buffered(
     mut response: Response,

@@ -6,7 +6,7 @@ use tracing::debug;
 
 use super::call::Call;
 use crate::clusters::pool::Lease;
-use crate::service::body::{Response, map_body};
+use crate::service::body::Response;
 use crate::service::budget::Resource;
 use crate::service::failure::{MaybeSent, NotSent};
 
@@ -44,5 +44,5 @@ pub(super) fn charge_stream(response: Response, call: &Call) -> Result<Response,
     });
     let memory = call.payer.charge(Resource::Memory, size as usize);
     let memory = memory.map_err(MaybeSent::Exhausted)?;
-    Ok(map_body(response, |body| body.on_end(|_| drop(memory))))
+    Ok(response.map(|body| body.on_end(|_| drop(memory))))
 }
