@@ -35,6 +35,7 @@ clusters:
 fleet:
   poll_interval: 10s            # or: off
   job_health: true              # also read checkpoints and exceptions, to tell which jobs are sick
+  metric_labels: [team]         # the labels of a cluster that its metrics and alerts carry
 
 log:
   format: text                  # or: json

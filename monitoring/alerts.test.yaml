@@ -81,13 +81,16 @@ tests:
       - {series: 'flink_gateway_cluster_up{instance="b",cluster="orders"}', values: 0x10}
       - {series: 'flink_gateway_cluster_up{instance="a",cluster="fraud"}', values: 0x10}
       - {series: 'flink_gateway_cluster_up{instance="b",cluster="fraud"}', values: 1x10}
+      - {series: 'flink_gateway_cluster_problem{instance="a",cluster="orders",problem="cluster-down",link="/"}', values: 1x10}
+      - {series: 'flink_gateway_cluster_problem{instance="a",cluster="fraud",problem="cluster-down",link="/"}', values: 1x10}
     alert_rule_test:
       - {alertname: FlinkClusterDown, eval_time: 3m}
       - alertname: FlinkClusterDown
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: orders}
+          - exp_labels: {severity: warning, cluster: orders, problem: cluster-down, link: /}
             exp_annotations:
+              link: /
               summary: No gateway reaches orders. /clusters gives the last error.
 
   - name: a site is down only if no replica reaches it for a while
@@ -130,52 +133,85 @@ tests:
       - {series: 'flink_gateway_cluster_up{region="eu",pod="a",cluster="orders.prod"}', values: 0x10}
       - {series: 'flink_gateway_cluster_up{region="eu",pod="b",cluster="orders.prod"}', values: 0x10}
       - {series: 'flink_gateway_cluster_up{region="us",pod="c",cluster="orders.prod"}', values: 1x10}
+      - series: 'flink_gateway_cluster_problem{region="eu",pod="a",cluster="orders.prod",problem="cluster-down",link="/"}'
+        values: 1x10
     alert_rule_test:
       - alertname: FlinkClusterDown
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, region: eu, cluster: orders.prod}
+          - exp_labels: {severity: warning, region: eu, cluster: orders.prod, problem: cluster-down, link: /}
             exp_annotations:
+              link: /
               summary: No gateway reaches orders.prod. /clusters gives the last error.
 
   - name: a job's problem alerts once for all replicas while it lasts, and a short one does not
     interval: 1m
     input_series:
-      - series: 'flink_gateway_job_problem{region="eu",instance="a",cluster="c",job_name="x",problem="restart-loop"}'
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="x",problem="restart-loop",link="/",label_team="t"}'
         values: 1x5 stale
-      - series: 'flink_gateway_job_problem{region="eu",instance="a",cluster="c",job_name="x",problem="checkpoints-stalled"}'
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="x",problem="checkpoints-stalled",link="/",label_team="t"}'
         values: 1x5 stale
-      - series: 'flink_gateway_job_problem{region="eu",instance="a",cluster="c",job_name="x",problem="tasks-not-running"}'
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="x",problem="tasks-not-running",link="/",label_team="t"}'
         values: 1x5 stale
-      - series: 'flink_gateway_job_problem{region="eu",instance="a",cluster="c",job_name="x",problem="failed"}'
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="x",problem="failed",link="/",label_team="t"}'
         values: 1x5 stale
-      - series: 'flink_gateway_job_problem{region="eu",instance="b",cluster="c",job_name="x",problem="restart-loop"}'
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="x",problem="lost",link="/",label_team="t"}'
         values: 1x5 stale
-      - series: 'flink_gateway_job_problem{region="eu",instance="a",cluster="c",job_name="y",problem="restart-loop"}'
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="x",problem="not-running",link="/",label_team="t"}'
+        values: 1x5 stale
+      - series: 'flink_gateway_job_problem{instance="b",cluster="c",job_name="x",problem="restart-loop",link="/",label_team="t"}'
+        values: 1x5 stale
+      - series: 'flink_gateway_job_problem{instance="a",cluster="c",job_name="y",problem="restart-loop",link="/",label_team="t"}'
         values: _ _ 1 stale
     alert_rule_test:
       - alertname: FlinkJobRestarting
         eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, region: eu, cluster: c, job_name: x, problem: restart-loop}
+          - exp_labels: {severity: critical, cluster: c, job_name: x, problem: restart-loop, link: /, label_team: t}
             exp_annotations:
+              link: /
               summary: x on c keeps restarting. The fleet page gives the reason.
       - alertname: FlinkJobCheckpointsStalled
         eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, region: eu, cluster: c, job_name: x, problem: checkpoints-stalled}
+          - exp_labels: {severity: warning, cluster: c, job_name: x, problem: checkpoints-stalled, link: /, label_team: t}
             exp_annotations:
+              link: /
               summary: x on c completes no checkpoints. The fleet page gives the reason.
       - alertname: FlinkJobTasksNotRunning
         eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, region: eu, cluster: c, job_name: x, problem: tasks-not-running}
+          - exp_labels: {severity: critical, cluster: c, job_name: x, problem: tasks-not-running, link: /, label_team: t}
             exp_annotations:
+              link: /
               summary: x on c has tasks that do not run. The fleet page gives the reason.
       - alertname: FlinkJobFailed
         eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, region: eu, cluster: c, job_name: x, problem: failed}
+          - exp_labels: {severity: critical, cluster: c, job_name: x, problem: failed, link: /, label_team: t}
             exp_annotations:
+              link: /
               summary: x on c has failed. The fleet page gives the reason.
-      - {alertname: FlinkJobRestarting, eval_time: 7m}
+      - alertname: FlinkJobLost
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: c, job_name: x, problem: lost, link: /, label_team: t}
+            exp_annotations:
+              link: /
+              summary: x on c is lost. The fleet page gives the reason.
+      - alertname: FlinkJobNotRunning
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: c, job_name: x, problem: not-running, link: /, label_team: t}
+            exp_annotations:
+              link: /
+              summary: x on c should run and does not. The fleet page gives the reason.
+      - {alertname: FlinkJobRestarting, eval_time: 10m}
+
+  - name: a job that one replica has lost sight of is not lost while another sees it
+    interval: 1m
+    input_series:
+      - {series: 'flink_gateway_job_problem{instance="a",cluster="c",job_id="1",problem="lost"}', values: 1x10}
+      - {series: 'flink_gateway_job_restarts{instance="b",cluster="c",job_id="1"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: FlinkJobLost, eval_time: 5m}

@@ -1,5 +1,6 @@
 # Prometheus alert rules. Replicas each report every cluster, so rules about a cluster or a job drop the labels
-# that tell replicas apart. They keep all others, such as a region.
+# that tell replicas apart. They keep all others, such as a region or the cluster's label_team.
+# keep_firing_for (Prometheus 2.42) bridges a gateway's restart, after which it needs a while to see a problem again.
 groups:
   - name: flink-rest-gateway
     rules:
@@ -49,11 +50,17 @@ groups:
   - name: flink-fleet
     rules:
       - alert: FlinkClusterDown
-        expr: max without (instance, pod, kubernetes_pod_name, pod_template_hash, node) (flink_gateway_cluster_up) == 0
+        expr: |
+          max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
+            (flink_gateway_cluster_problem{problem="cluster-down"})
+          and ignoring (problem, link)
+          max without (instance, pod, kubernetes_pod_name, pod_template_hash, node) (flink_gateway_cluster_up) == 0
         for: 5m
+        keep_firing_for: 2m
         labels: {severity: warning}
         annotations:
           summary: "No gateway reaches {{ $labels.cluster }}. /clusters gives the last error."
+          link: "{{ $labels.link }}"
 
       - alert: FlinkSiteDown
         expr: max without (instance, pod, kubernetes_pod_name, pod_template_hash, node) (flink_gateway_site_up) == 0
@@ -74,6 +81,7 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.cluster }} fail."
 
+  # Critical: the job does no work. A job whose checkpoints stall still does.
   - name: flink-jobs
     rules:
       - alert: FlinkJobRestarting
@@ -81,33 +89,65 @@ groups:
           max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
             (flink_gateway_job_problem{problem="restart-loop"})
         for: 2m
-        labels: {severity: warning}
+        keep_firing_for: 2m
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job_name }} on {{ $labels.cluster }} keeps restarting. The fleet page gives the reason."
+          link: "{{ $labels.link }}"
 
       - alert: FlinkJobCheckpointsStalled
         expr: |
           max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
             (flink_gateway_job_problem{problem="checkpoints-stalled"})
         for: 2m
+        keep_firing_for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job_name }} on {{ $labels.cluster }} completes no checkpoints. The fleet page gives the reason."
+          link: "{{ $labels.link }}"
 
       - alert: FlinkJobTasksNotRunning
         expr: |
           max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
             (flink_gateway_job_problem{problem="tasks-not-running"})
         for: 2m
-        labels: {severity: warning}
+        keep_firing_for: 2m
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job_name }} on {{ $labels.cluster }} has tasks that do not run. The fleet page gives the reason."
+          link: "{{ $labels.link }}"
 
       - alert: FlinkJobFailed
         expr: |
           max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
             (flink_gateway_job_problem{problem="failed"})
         for: 2m
-        labels: {severity: warning}
+        keep_firing_for: 2m
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job_name }} on {{ $labels.cluster }} has failed. The fleet page gives the reason."
+          link: "{{ $labels.link }}"
+
+      # Not while another replica sees the job live.
+      - alert: FlinkJobLost
+        expr: |
+          max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
+            (flink_gateway_job_problem{problem="lost"})
+          unless on (cluster, job_id) flink_gateway_job_restarts
+        for: 2m
+        keep_firing_for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job_name }} on {{ $labels.cluster }} is lost. The fleet page gives the reason."
+          link: "{{ $labels.link }}"
+
+      - alert: FlinkJobNotRunning
+        expr: |
+          max without (instance, pod, kubernetes_pod_name, pod_template_hash, node)
+            (flink_gateway_job_problem{problem="not-running"})
+        for: 2m
+        keep_firing_for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job_name }} on {{ $labels.cluster }} should run and does not. The fleet page gives the reason."
+          link: "{{ $labels.link }}"

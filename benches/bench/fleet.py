@@ -96,6 +96,7 @@ def measure(size: int, options: argparse.Namespace, folder: Path) -> dict[str, s
             proxy.process.pid, options.polls * POLL_SECONDS, upstream, listed - len(hung) * JOBS_EACH
         )
         figures |= timing.fetch(proxy.api, "Merged list", "/jobs/overview")
+        figures |= timing.fetch(proxy.api, "Problems", "/problems")
         figures |= timing.fetch(proxy.api, "Fleet page", "/")
         figures |= timing.fetch(proxy.api, "Fleet page with gzip", "/", {"accept-encoding": "gzip"})
         figures |= timing.fetch(proxy.api, "Fleet page, searched and sorted", "/?q=orders+1&sort=name")

@@ -43,6 +43,7 @@ def measure(api: Client, upstream: Origin, healthy: Sequence[int], all_up: bool)
         "Savepoint": row("POST", [savepoints] * REPEATS, [202], loads.SAVEPOINT_REQUEST),
         "Its status": row("GET", [status] * REPEATS, [200]),
         "An unknown id, first": row("GET", [unknown], missing),
-        "The same id again": row("GET", [unknown] * REPEATS, missing),
+        # Searches of the whole fleet take turns, so this is the wait for the next turn: up to a poll interval.
+        "The same id again": row("GET", [unknown], missing),
         "Ten cancels in a row": row("PATCH", jobs[-CANCELS:], [202]),
     }

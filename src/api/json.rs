@@ -8,12 +8,13 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::fleet::{
-    Entry, JobProblem, Listed, Reachability, Report, SiteState, Status, Summary, Verdict,
+    CheckpointMode, Entry, Listed, Problem, ProblemKind, ProblemSubject, Reachability, Report,
+    SiteState, Status, Summary, Verdict,
 };
 use crate::flink::job_details::{Checkpoint, Savepoint};
 use crate::flink::operator::{Managed, OperatorResource};
 use crate::flink::wire::{Job, JobState, Tasks};
-use crate::flink::{ClusterName, JobId};
+use crate::flink::{ClusterName, JobId, Labels};
 
 /// In `/jobs/overview`
 #[derive(Serialize)]
@@ -24,13 +25,24 @@ pub struct JobDetails<'a> {
     cluster: &'a ClusterName,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_known_state: Option<JobState>,
+    flink_version: Option<&'a str>,
+    labels: &'a Labels,
+    /// 0 if checkpointing is off, and null if that is not known or the job is a batch job.
+    checkpoint_interval: Option<i64>,
     health: JobHealth<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     operator: Option<&'a OperatorResource>,
 }
 
 impl<'a> JobDetails<'a> {
-    pub fn of(Listed { job, state, health }: &'a Listed<'a>, entry: &'a Entry) -> Self {
+    pub fn of(listed: &'a Listed<'a>, entry: &'a Entry, status: &'a Status) -> Self {
+        let Listed {
+            job, state, health, ..
+        } = listed;
+        let interval = |summary: &Summary| match summary.checkpointing {
+            CheckpointMode::Off => Some(0),
+            _ => summary.checkpoint_interval,
+        };
         let last_known_state = (*state != job.state).then_some(job.state);
         Self {
             job: last_known_state.map_or(Cow::Borrowed(*job), |_| {
@@ -41,6 +53,9 @@ impl<'a> JobDetails<'a> {
             }),
             cluster: &entry.name,
             last_known_state,
+            flink_version: status.overview.flink_version.as_deref(),
+            labels: &entry.labels,
+            checkpoint_interval: health.summary().and_then(interval),
             health: JobHealth::of(health),
             operator: entry
                 .managed
@@ -54,9 +69,13 @@ impl<'a> JobDetails<'a> {
 #[serde(rename_all = "kebab-case")]
 struct JobHealth<'a> {
     status: Verdict,
-    problems: Vec<JobProblem>,
+    problems: Vec<ProblemKind>,
     restarts: Option<u32>,
-    last_checkpoint: Option<Checkpoint>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_more_restarts: bool,
+    /// How long ago the last checkpoint and savepoint were read.
+    age_ms: Option<i64>,
+    last_checkpoint: Option<&'a Checkpoint>,
     last_savepoint: Option<&'a Savepoint>,
     last_exception: Option<Value>,
 }
@@ -69,10 +88,42 @@ impl<'a> JobHealth<'a> {
             status: report.verdict,
             problems: report.problems().collect(),
             restarts: report.restarts(),
-            last_checkpoint: summary.and_then(|summary| summary.last_checkpoint),
+            has_more_restarts: summary.is_some_and(|summary| summary.has_more_restarts),
+            age_ms: summary.and_then(|it| Some((it.present() - it.checkpoints_read()?).max(0))),
+            last_checkpoint: summary.and_then(|summary| summary.last_checkpoint.as_ref()),
             last_savepoint: summary.and_then(|summary| summary.last_savepoint.as_ref()),
             last_exception: exception
                 .map(|last| json!({"timestamp": last.timestamp, "message": last.message()})),
+        }
+    }
+}
+
+/// In `/problems`
+#[derive(Serialize)]
+pub struct ProblemEntry<'a> {
+    problem: ProblemKind,
+    kind: ProblemSubject,
+    cluster: Option<&'a ClusterName>,
+    jid: Option<JobId>,
+    name: &'a str,
+    since: i64,
+    reason: &'a str,
+    link: String,
+    labels: &'a Labels,
+}
+
+impl<'a> ProblemEntry<'a> {
+    pub fn of(problem: &'a Problem, labels: &'a Labels, base_path: &str) -> Self {
+        Self {
+            problem: problem.kind,
+            kind: problem.subject,
+            cluster: problem.cluster.as_ref(),
+            jid: problem.job,
+            name: &problem.name,
+            since: problem.since,
+            reason: &problem.reason,
+            link: format!("{base_path}/{}", problem.link()),
+            labels,
         }
     }
 }
@@ -171,7 +222,9 @@ pub fn site(site: &SiteState) -> Value {
 }
 
 /// In `/clusters`
-pub fn cluster(Entry { name, managed, .. }: &Entry, status: &Status, base_path: &str) -> Value {
+pub fn cluster(cluster: &Entry, status: &Status, base_path: &str) -> Value {
+    let Entry { name, managed, .. } = cluster;
+    let slots = (status.is_up() && !status.is_history_server).then_some(&status.overview);
     let jobs: Map<_, _> = status
         .job_counts()
         .map(|(state, count)| (state.name().into(), count.into()))
@@ -180,6 +233,11 @@ pub fn cluster(Entry { name, managed, .. }: &Entry, status: &Status, base_path: 
         "name": name,
         "status": status.reachability(),
         "flink-version": status.overview.flink_version,
+        "labels": cluster.labels,
+        "addresses": cluster.addresses(),
+        "taskmanagers": slots.map(|it| it.taskmanagers),
+        "slots-total": slots.map(|it| it.slots_total),
+        "slots-available": slots.map(|it| it.slots_available),
         "jobs": jobs,
         "error": status.error,
         "age-ms": age_ms(status),

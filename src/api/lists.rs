@@ -11,8 +11,9 @@ use serde::Serialize;
 use tokio::task::coop::consume_budget;
 
 use super::filter::Filter;
-use super::json::{self, JobDetails, JobStatus, StrictJobDetails, Sums, Unreachable};
-use crate::fleet::{Status, View};
+use super::json::{self, JobDetails, JobStatus, ProblemEntry, StrictJobDetails, Sums, Unreachable};
+use crate::fleet::{Problem, Status, View};
+use crate::flink::Labels;
 use crate::service::body::{self, Body, Response};
 use crate::service::budget::{Charge, Payer, Resource};
 use crate::service::failure::{Failure, MaybeSent};
@@ -30,6 +31,7 @@ pub enum List {
     StrictJobDetails,
     JobIds,
     Overview,
+    Problems,
 }
 
 impl List {
@@ -40,7 +42,7 @@ impl List {
         base_path: &str,
         payer: &Arc<Payer>,
     ) -> Result<Response, Resource> {
-        let mut writer = Writer::new(self, view, filter, base_path.into());
+        let mut writer = Writer::new(self, view, filter, base_path.into(), payer.clone());
         let first = writer.piece().await?;
         let mut response = body::response(StatusCode::OK, body::JSON, "");
         *response.body_mut() = match writer.is_done {
@@ -64,6 +66,9 @@ struct Writer {
     cluster: usize,
     status: Option<Arc<Status>>,
     job: usize,
+    /// That cluster's problems that are yet to be written, and what they are charged.
+    problems: Option<(std::vec::IntoIter<Problem>, Charge)>,
+    payer: Arc<Payer>,
     sums: Sums,
     unreachable: Vec<Unreachable>,
     /// How many of those are written, once their turn has come.
@@ -73,13 +78,20 @@ struct Writer {
 }
 
 impl Writer {
-    fn new(list: List, view: View, filter: Filter, base_path: String) -> Self {
+    fn new(list: List, view: View, filter: Filter, base_path: String, payer: Arc<Payer>) -> Self {
         let mut output = Output::default();
         output.text(match list {
             List::Clusters => r#"{"clusters":["#,
             List::JobDetails | List::StrictJobDetails | List::JobIds => r#"{"jobs":["#,
             List::Overview => "",
+            List::Problems => r#"{"problems":["#,
         });
+        if list == List::Problems && !filter.needs_a_job() {
+            let of_sites = view.site_problems();
+            for problem in of_sites.iter().filter(|it| filter.takes_problem(it)) {
+                output.item(&ProblemEntry::of(problem, &Labels::default(), &base_path));
+            }
+        }
         Self {
             list,
             view,
@@ -88,6 +100,8 @@ impl Writer {
             cluster: 0,
             status: None,
             job: 0,
+            problems: None,
+            payer,
             sums: Sums::default(),
             unreachable: Vec::new(),
             unreachable_written: None,
@@ -115,13 +129,47 @@ impl Writer {
         while self.output.bytes.len() < PIECE && !self.is_done {
             // Lets the thread's other clients in, even while a filter takes nothing.
             consume_budget().await;
-            if self.cluster < self.view.entries.len() {
-                self.write_entry()?
-            } else {
-                self.write_end()
+            match self.list {
+                _ if self.cluster == self.view.entries.len() => self.write_end(),
+                List::Problems => self.write_problem()?,
+                _ => self.write_entry()?,
             }
         }
         Ok(std::mem::take(&mut self.output.bytes))
+    }
+
+    /// One problem, or else it moves on to the next cluster.
+    fn write_problem(&mut self) -> Result<(), Resource> {
+        let entry = &self.view.entries[self.cluster];
+        let (problems, _) = match &mut self.problems {
+            Some(begun) => begun,
+            None => {
+                let status = entry.status();
+                let mut problems = entry.problems(&status);
+                let takes_its_job = |problem: &Problem| {
+                    let mut jobs = status.all_jobs().filter(|job| Some(job.jid) == problem.job);
+                    jobs.any(|job| self.filter.takes_job(&status.listed(job)))
+                };
+                problems.retain(|problem| {
+                    self.filter.takes_problem(problem)
+                        && (!self.filter.needs_a_job() || takes_its_job(problem))
+                });
+                let size = |it: &Problem| size_of::<Problem>() + it.name.len() + it.reason.len();
+                let size = problems.iter().map(size).sum();
+                let charge = self.payer.charge(Resource::Memory, size)?;
+                self.problems.insert((problems.into_iter(), charge))
+            }
+        };
+        match problems.next() {
+            Some(problem) => {
+                (self.output).item(&ProblemEntry::of(&problem, &entry.labels, &self.base_path));
+            }
+            None => {
+                self.cluster += 1;
+                self.problems = None;
+            }
+        }
+        Ok(())
     }
 
     /// One job, or else what is left to say of its cluster.
@@ -133,16 +181,16 @@ impl Writer {
         let entry = &self.view.entries[self.cluster];
         let cluster = &entry.name;
         let is_summed = status.is_up() && !status.is_history_server;
-        if let Some(job) = status
-            .current_jobs()
-            .get(self.job)
-            .filter(|_| self.list != List::Clusters)
-        {
+        // A program that lists jobs must not take a lost one for one that is still there.
+        let shows_gone = self.filter.is_for_health() && self.list != List::Overview;
+        let gone = if shows_gone { status.gone_jobs() } else { &[] };
+        let next = status.current_jobs().iter().chain(gone).nth(self.job);
+        if let Some(job) = next.filter(|_| self.list != List::Clusters) {
             self.job += 1;
             let listed = status.listed(job);
             match self.list {
                 _ if !self.filter.takes_job(&listed) => {}
-                List::JobDetails => self.output.item(&JobDetails::of(&listed, entry)),
+                List::JobDetails => self.output.item(&JobDetails::of(&listed, entry, status)),
                 List::StrictJobDetails => self.output.item(&StrictJobDetails::of(&listed)),
                 List::JobIds => self.output.item(&JobStatus::of(&listed, cluster)),
                 List::Overview if is_summed => self.sums.add_job(listed.state),
@@ -188,7 +236,7 @@ impl Writer {
 
     fn begin_unreachable(&mut self) {
         match self.list {
-            List::Clusters | List::StrictJobDetails => {}
+            List::Clusters | List::StrictJobDetails | List::Problems => {}
             List::JobDetails | List::JobIds => self.output.text(r#"],"unreachable":["#),
             List::Overview => {
                 self.output.item(&self.sums);
@@ -200,7 +248,7 @@ impl Writer {
     }
 
     fn finish(&mut self) {
-        if !self.view.sites.is_empty() {
+        if !self.view.sites.is_empty() && self.list != List::Problems {
             self.output.text(r#"],"sites":["#);
             for site in &self.view.sites {
                 self.output.item(&json::site(site));

@@ -3,7 +3,12 @@
 use crate::service::rejection::{Reason, Rejection};
 
 /// Those of any route, and other words for them.
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 13] = [
+    "label",
+    "version",
+    "job",
+    "problem",
+    "checkpointing",
     "cluster",
     "state",
     "name",
@@ -103,10 +108,13 @@ impl Query {
 
     /// The items of a value that is a list, in lower case.
     pub fn items(&self, key: &str) -> impl Iterator<Item = String> {
-        self.get(key)
-            .split(',')
-            .map(|item| item.trim().to_lowercase())
-            .filter(|item| !item.is_empty())
+        self.exact_items(key).map(str::to_lowercase)
+    }
+
+    /// The same, in the case in which they were given.
+    pub fn exact_items(&self, key: &str) -> impl Iterator<Item = &str> {
+        let items = self.get(key).split(',').map(str::trim);
+        items.filter(|item| !item.is_empty())
     }
 }
 

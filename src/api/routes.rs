@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use http::{Method, StatusCode};
 
-use super::filter::Filter;
+use super::filter::{CLUSTER_KEYS, Filter, JOB_KEYS};
 use super::lists::List;
 use super::query::Query;
 use super::strict_client::StrictClients;
@@ -17,7 +17,6 @@ use crate::service::budget::Payer;
 use crate::service::rejection::Rejection;
 
 const OPENAPI: &str = include_str!("../../docs/openapi.json");
-const JOB_FILTERS: &[&str] = &["cluster", "state", "name", "health"];
 static STRICT_CLIENTS: LazyLock<StrictClients> = LazyLock::new(StrictClients::default);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +26,7 @@ pub enum OwnRoute {
     JobDetails,
     JobIds,
     Overview,
+    Problems,
     Export,
     OpenApi,
     /// Browsers ask for it unbidden.
@@ -34,12 +34,13 @@ pub enum OwnRoute {
 }
 
 impl OwnRoute {
-    pub const ALL: [(&str, Self); 8] = [
+    pub const ALL: [(&str, Self); 9] = [
         ("/", Self::Page),
         ("/clusters", Self::Clusters),
         ("/jobs/overview", Self::JobDetails),
         ("/jobs", Self::JobIds),
         ("/overview", Self::Overview),
+        ("/problems", Self::Problems),
         ("/export", Self::Export),
         ("/openapi.json", Self::OpenApi),
         ("/favicon.ico", Self::Icon),
@@ -76,14 +77,16 @@ impl OwnRoute {
             Self::JobDetails => List::JobDetails,
             Self::JobIds => List::JobIds,
             Self::Overview => List::Overview,
+            Self::Problems => List::Problems,
         };
         let keys = match list {
-            List::Clusters => &["cluster"],
-            _ => JOB_FILTERS,
+            List::Clusters => CLUSTER_KEYS,
+            _ => JOB_KEYS,
         };
         let filter = Filter::of(&Query::parse(query, keys)?)?;
         let wanted = |cluster: &str| identity.sees(cluster) && filter.takes_cluster(cluster);
-        let view = fleet.view(wanted, payer).await?;
+        let mut view = fleet.view(wanted, payer).await?;
+        (view.entries).retain(|entry| filter.takes_entry(entry, &entry.status()));
         Ok(list.respond(view, filter, base_path, payer).await?)
     }
 }

@@ -15,8 +15,8 @@ use crate::config::{
     ClusterEntry, ClusterLayer, ClusterUrl, Dial, Effective, ForwardedHeader, Scheme,
 };
 use crate::fleet::SiteRoute;
-use crate::flink::ClusterName;
 use crate::flink::operator::ManagedClusters;
+use crate::flink::{ClusterName, Labels};
 use crate::kubernetes::discovery::{Discovered, Discovery, PodAddress};
 use crate::kubernetes::is_in_a_pod;
 
@@ -37,6 +37,10 @@ impl Loaded {
             .collect();
         if let Some((discovery, found)) = discovery {
             specs.extend(found.iter().map(|found| self.discovered(found, discovery)));
+        }
+        let found = discovery.map_or(&[][..], |(_, found)| found);
+        for spec in &mut specs {
+            spec.labels = all_labels(spec, managed, found);
         }
         let alias = |side: &Spec| {
             let name = managed.get(&side.name)?.alias(side.name.as_str())?;
@@ -97,6 +101,7 @@ impl Loaded {
                 .service_port
                 .map(u16::from)
                 .or(first.map(|url| url.port)),
+            labels: Labels::of(&entry.labels),
             alias_of: None,
             settings,
         }
@@ -141,6 +146,7 @@ impl Loaded {
             hosts: Vec::new(),
             operator_port: None,
             alias_of: None,
+            labels: Labels::default(),
         })
     }
 
@@ -195,6 +201,7 @@ impl Loaded {
             },
             hosts: Vec::new(),
             operator_port: name.ends_with("-rest").then_some(service.port),
+            labels: Labels::default(),
             alias_of: None,
             settings,
         }
@@ -235,6 +242,16 @@ impl Loaded {
             via,
         })
     }
+}
+
+/// The file's come first, then the FlinkDeployment's, then the Service's. `found` is in order of
+/// name.
+fn all_labels(spec: &Spec, managed: &ManagedClusters, found: &[Discovered]) -> Labels {
+    let of_resource = managed.get(&spec.name).map(|it| it.labels());
+    let position = found.binary_search_by(|it| it.service.cluster.cmp(&spec.name));
+    let of_service = position.ok().map(|index| &found[index].service.labels);
+    let sources = [Some(&spec.labels), of_resource.as_ref(), of_service];
+    Labels::of(sources.into_iter().flatten().flat_map(Labels::iter))
 }
 
 fn host_of(ip: IpAddr) -> Host {

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use crate::clusters::pool::{Backend, Destination, Resolver, Via};
 use crate::config::{Effective, HostName};
-use crate::flink::ClusterName;
+use crate::flink::{ClusterName, Labels};
 use crate::telemetry::StatusCounts;
 
 /// Everything that the file or Kubernetes says about a cluster.
@@ -24,6 +24,7 @@ pub struct Spec {
     pub operator_port: Option<u16>,
     /// The cluster that this is another name for, at present. The two share a pool.
     pub alias_of: Option<ClusterName>,
+    pub labels: Labels,
 }
 
 impl Spec {
@@ -180,6 +181,7 @@ pub fn test_cluster_with(config: &crate::config::Config) -> Arc<Cluster> {
         hosts: vec![],
         operator_port: None,
         alias_of: None,
+        labels: Labels::default(),
     };
     Registry::default()
         .next(vec![spec], true, &Arc::new(Resolver::new(None)))

@@ -274,13 +274,15 @@ impl Default for Dns {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FleetSection {
     /// How often each cluster's jobs are listed; `off` lists them only on demand.
     pub poll_interval: DurationOrOff,
     /// Whether polls also read each job's checkpoints and exceptions, to tell which jobs are sick.
     pub job_health: bool,
+    /// The labels of a cluster that its metrics carry: `team` becomes `label_team`.
+    pub metric_labels: Vec<String>,
 }
 
 impl Default for FleetSection {
@@ -288,6 +290,7 @@ impl Default for FleetSection {
         Self {
             poll_interval: DurationOrOff(Some(Duration::from_secs(10))),
             job_health: true,
+            metric_labels: vec!["team".into()],
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The settings of a cluster, as each layer writes them: defaults, namespace, entry or annotations.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
@@ -44,6 +45,8 @@ macro_rules! limits {
             pub hosts: OneOrMany<HostName>,
             /// The port on which the operator calls this cluster, if not the URL's.
             pub service_port: Option<NonZeroU16>,
+            /// Whose it is, such as `team: checkout`. They win over those from Kubernetes.
+            pub labels: BTreeMap<String, String>,
             $($(#[$doc])* pub $key: Option<$type>,)*
             /// For URLs that name no scheme.
             pub scheme: Option<Scheme>,

@@ -10,6 +10,7 @@ use super::problems::Problems;
 use super::tls::UpstreamTls;
 use super::urls::is_loopback;
 use super::validate_auth;
+use crate::flink::Labels;
 use crate::flink::{ClusterName, is_a_first_segment};
 
 const MOST_IO_THREADS: usize = 256;
@@ -43,6 +44,7 @@ pub(super) fn check(config: &Config, problems: &mut Problems) {
     }
     listeners(config, problems);
     clusters(config, problems);
+    labels(config, problems);
     sites(config, problems);
     layers(config, problems);
     public_url(config, problems);
@@ -134,6 +136,39 @@ fn clusters(config: &Config, problems: &mut Problems) {
                 );
             }
         }
+    }
+}
+
+fn labels(config: &Config, problems: &mut Problems) {
+    const MOST_METRIC_LABELS: usize = 8;
+    let is_key = |key: &str| {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        (1..=Labels::LONGEST_KEY).contains(&key.len()) && key.chars().all(is_allowed)
+    };
+    let bad_key = format!(
+        "a label's key has up to {} letters, digits, '-', '_', '.' and '/'",
+        Labels::LONGEST_KEY
+    );
+    for (name, entry) in &config.clusters {
+        let path = ["clusters", name.as_str(), "labels"];
+        if entry.labels.len() > Labels::MOST {
+            problems.add(&path, format!("has at most {} labels", Labels::MOST));
+        }
+        if !entry.labels.keys().all(|key| is_key(key)) {
+            problems.add(&path, bad_key.clone());
+        }
+        if (entry.labels.values()).any(|value| value.len() > Labels::LONGEST_VALUE) {
+            let most = Labels::LONGEST_VALUE;
+            problems.add(&path, format!("a label's value has up to {most} bytes"));
+        }
+    }
+    let path = ["fleet", "metric_labels"];
+    let keys = &config.fleet.metric_labels;
+    if keys.len() > MOST_METRIC_LABELS {
+        problems.add(&path, format!("has at most {MOST_METRIC_LABELS} keys"));
+    }
+    if !keys.iter().all(|key| is_key(key)) {
+        problems.add(&path, bad_key);
     }
 }
 

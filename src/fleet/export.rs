@@ -20,6 +20,7 @@ use super::status::Status;
 use super::task::wait_until;
 use super::view::{Entry, View};
 use crate::flink::JobId;
+use crate::flink::wire::Job;
 use crate::service::budget::{Payer, Resource};
 
 /// The wait for the turn comes out of the wait for the polls, since the hub's patience is fixed.
@@ -29,6 +30,7 @@ pub struct Export {
     view: View,
     arrived: Instant,
     details: Option<JobId>,
+    has_problem_lines: bool,
     /// The refresh that was asked for has not been made.
     is_busy: bool,
 }
@@ -66,6 +68,9 @@ impl Fleet {
             Some(urgency) => member.refresh(Purpose::Current { since: arrived }, urgency, arrived),
             None => member.refresh(Purpose::Overview, Urgency::Soon, arrived),
         };
+        if let (Some(job), [member]) = (query.details, &members[..]) {
+            member.read_now(job).await;
+        }
         let mut view = self.view_of(members, &wanted, refresh, payer).await?;
 
         if let Some(subject) = query.subject().filter(|_| query.clusters.is_some()) {
@@ -81,6 +86,7 @@ impl Fleet {
             view,
             arrived,
             details: query.details,
+            has_problem_lines: query.problems,
             is_busy,
         })
     }
@@ -95,9 +101,13 @@ impl Export {
         }
         let arrived = self.arrived;
         let details = self.details;
+        let has_problem_lines = self.has_problem_lines;
         let clusters = entries
             .into_iter()
-            .flat_map(move |entry| lines_of(&entry, arrived, details));
+            .flat_map(move |entry| lines_of(&entry, arrived, details))
+            .filter(move |line| {
+                has_problem_lines || !matches!(line, Line::Gone(..) | Line::Problem(_))
+            });
         // The closure owns the view, and so keeps its charge until the last line.
         Ok(clusters.chain(once_with(move || self.last_line())))
     }
@@ -126,20 +136,32 @@ fn lines_of(
     let all = status.applications.clone();
     let applications = (0..all.len()).map(move |index| Line::Application(all[index].clone()));
 
-    let jobs = (0..status.jobs.len()).map(move |index| {
-        let job = &status.jobs[index];
+    let problems = entry.outages.iter().chain(&*status.problems).cloned();
+    let problems: Vec<_> = problems.map(Line::Problem).collect();
+
+    let summary_of = move |status: &Status, job: &Job| {
         let detail = if details == Some(job.jid) {
             Detail::Full
         } else {
             Detail::Brief
         };
-        let summary = status.summary(job, detail).map(Cow::into_owned);
-        Line::Job(job.clone(), summary)
+        status.summary(job, detail).map(Cow::into_owned)
+    };
+    let same_status = status.clone();
+    let gone = (0..status.gone.len()).map(move |index| {
+        let job = &same_status.gone[index];
+        Line::Gone(job.clone(), summary_of(&same_status, job))
+    });
+    let jobs = (0..status.jobs.len()).map(move |index| {
+        let job = &status.jobs[index];
+        Line::Job(job.clone(), summary_of(&status, job))
     });
     once(cluster)
         .chain(jobs)
         .chain(applications)
         .chain(resources)
+        .chain(gone)
+        .chain(problems)
 }
 
 fn cluster_line(entry: &Entry, status: &Status, arrived: Instant) -> ClusterLine {
@@ -159,5 +181,8 @@ fn cluster_line(entry: &Entry, status: &Status, arrived: Instant) -> ClusterLine
         has_applications: status.has_applications,
         has_unreadable_jobs: status.has_unreadable_jobs,
         overview: status.overview.clone(),
+        down_since: status.down_since,
+        labels: entry.labels.clone(),
+        addresses: entry.addresses(),
     }
 }

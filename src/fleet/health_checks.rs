@@ -9,10 +9,10 @@ use tokio::time::sleep;
 use tracing::debug;
 
 use super::fetch::{self, TIMEOUT};
-use super::health::{Check, Checkpointing, Facts, Run, Tracker};
+use super::health::{Check, Checkpointing, Facts, Run, Tracker, unix_millis};
 use super::member::Member;
 use crate::clusters::registry::Cluster;
-use crate::flink::job_details::{Exceptions, Metric};
+use crate::flink::job_details::{Exceptions, JobPlan, Metric};
 use crate::service::failure::{Failure, MaybeSent};
 use crate::upstream::Fetcher;
 
@@ -22,11 +22,16 @@ const PAUSE: Duration = Duration::from_millis(300);
 /// For Flink to collect its metrics.
 const METRICS_DELAY: Duration = Duration::from_secs(2);
 
-/// It follows the polls, and so finds their connection idle.
+/// It follows the polls, and so finds their connection idle. Only someone who is looking at a job
+/// wakes it in between.
 pub(super) async fn run(member: &Member, tracker: &Tracker, fetcher: Fetcher) {
     let mut polls = member.polls();
-    while polls.changed().await.is_ok() {
-        let mut made = 0;
+    let mut made = 0;
+    loop {
+        tokio::select! {
+            _ = polls.changed() => made = 0,
+            () = tracker.on_request.notified() => {}
+        }
         while member.status().is_up()
             && let Some((run, check)) = tracker.take_due()
         {
@@ -40,6 +45,7 @@ pub(super) async fn run(member: &Member, tracker: &Tracker, fetcher: Fetcher) {
             if let Err(cause) = Box::pin(checker.make(check)).await {
                 debug!(cluster = %member.name, job = %run.job, ?check, %cause, "a check failed");
             }
+            tracker.note_checked(run);
             made += 1;
             if made >= BURST {
                 sleep(PAUSE).await;
@@ -74,6 +80,7 @@ impl Checker<'_> {
             Check::CheckpointConfig => self.check_checkpoint_config().await,
             Check::Checkpoints => self.check_checkpoints().await,
             Check::Exceptions => self.check_exceptions().await,
+            Check::JobType => self.check_type().await,
             Check::Restarts => self.check_restarts().await,
         }
     }
@@ -92,7 +99,7 @@ impl Checker<'_> {
     async fn check_checkpoints(&self) -> Result<(), ReadError> {
         let read = self.read("checkpoints").await;
         let stats = read.inspect_err(|_| self.update(Facts::note_unreadable_checkpoints))?;
-        self.update(|facts| facts.judge_checkpoints(stats));
+        self.update(|facts| facts.judge_checkpoints(stats, unix_millis()));
         Ok(())
     }
 
@@ -113,15 +120,24 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// If the plan cannot be read, the job counts as streaming, so that it is still judged.
+    async fn check_type(&self) -> Result<(), ReadError> {
+        let plan = self.read::<JobPlan>("plan").await;
+        let job_type = plan.as_ref().ok().and_then(|it| it.plan.job_type);
+        self.update(|facts| facts.note_type(job_type));
+        plan.map(drop)
+    }
+
     async fn check_restarts(&self) -> Result<(), ReadError> {
         const ROUTE: &str = "metrics?get=numRestarts";
         // The first request only makes Flink collect the metrics.
         self.read::<Vec<Metric>>(ROUTE).await?;
+        let collected = unix_millis();
         sleep(METRICS_DELAY).await;
         let metrics: Vec<Metric> = self.read(ROUTE).await?;
         let restarts = metrics.first().and_then(|metric| metric.value.parse().ok());
         let restarts = restarts.ok_or(ReadError::Unreadable)?;
-        self.update(|facts| facts.note_restarts(restarts));
+        self.update(|facts| facts.note_restarts(restarts, collected));
         Ok(())
     }
 

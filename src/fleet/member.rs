@@ -7,14 +7,14 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::freshness::{ListState, Purpose, refresh_for};
 use super::pace::{Activity, Urgency};
 use super::site_state::SiteState;
 use super::status::{Reachability, Status};
 use crate::clusters::registry::Cluster;
-use crate::flink::{Class, ClusterName, Operation};
+use crate::flink::{Class, ClusterName, JobId, Operation};
 
 pub(super) struct Member {
     pub name: ClusterName,
@@ -114,6 +114,15 @@ impl Member {
     /// As it was recorded, whatever has become of its site.
     pub fn last_poll(&self) -> Arc<Status> {
         self.status.borrow().clone()
+    }
+
+    /// Has the job's checkpoints and exceptions read now. If that is slow, the last read must do.
+    pub async fn read_now(&self, job: JobId) {
+        const LONGEST_WAIT: Duration = Duration::from_millis(700);
+        let status = self.last_poll();
+        if let Some(tracker) = status.tracker().filter(|_| status.is_up()) {
+            let _ = timeout(LONGEST_WAIT, tracker.read_now(job)).await;
+        }
     }
 
     pub fn polls(&self) -> watch::Receiver<Arc<Status>> {

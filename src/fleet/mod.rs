@@ -13,6 +13,7 @@
 //! | Which copy of an id gets the request? | `choice` |
 //! | What does a list cost, and does it fit? | `memory` |
 //! | Is a job sick? | `health` |
+//! | What needs attention? | `problems`, which `review` logs |
 
 mod choice;
 mod export;
@@ -26,6 +27,8 @@ mod member;
 mod memory;
 mod pace;
 mod poll;
+mod problems;
+mod review;
 mod roster;
 mod site;
 mod site_state;
@@ -37,7 +40,10 @@ mod tests;
 mod view;
 
 pub use choice::LookupError;
-pub use health::{CheckpointMode, JobProblem, Report, Summary, Verdict, unix_millis};
+pub use health::{
+    CheckpointMode, Problem, ProblemKind, ProblemSubject, Report, Summary, Verdict, span,
+    unix_millis,
+};
 pub use locate::Consistency;
 pub use pace::Urgency;
 pub use roster::{Fleet, SiteRoute};

@@ -9,7 +9,7 @@ use http::StatusCode;
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
 
-use super::health::Tracker;
+use super::health::{FailedApplications, Owners, Tracker, unix_millis};
 use super::member::Member;
 use super::memory::{ListCharge, NO_MEMORY};
 use super::pace::Schedule;
@@ -18,10 +18,13 @@ use super::store::Store;
 use super::task::{CRASHED, spawn_restarting};
 use super::{fetch, health_checks};
 use crate::clusters::registry::Cluster;
+use crate::flink::job_details::Exceptions;
 use crate::flink::wire::{ApplicationList, Entries, Job, JobList, Overview, UiConfig};
 use crate::upstream::Fetcher;
 
 const OVERVIEW_KEPT_FOR: Duration = Duration::from_secs(60);
+/// The exceptions of so many failed applications are read in one poll.
+const APPLICATIONS_EXPLAINED: usize = 3;
 
 /// Polls the member, and checks its jobs' health, until it is forgotten.
 pub(super) fn start(store: &Arc<Store>, member: &Arc<Member>, fetcher: Fetcher, first: Instant) {
@@ -30,6 +33,7 @@ pub(super) fn start(store: &Arc<Store>, member: &Arc<Member>, fetcher: Fetcher, 
         member: member.clone(),
         fetcher,
         tracker: Arc::default(),
+        failed_applications: Default::default(),
         charge: store.account.empty_charge(fetcher.budget).into(),
     });
     let crashed = poller.clone();
@@ -49,6 +53,7 @@ struct Poller {
     member: Arc<Member>,
     fetcher: Fetcher,
     tracker: Arc<Tracker>,
+    failed_applications: parking_lot::Mutex<FailedApplications>,
     charge: parking_lot::Mutex<ListCharge>,
 }
 
@@ -94,6 +99,7 @@ impl Poller {
         };
         let outcome = self.read_lists(&cluster, &before, &mut status).await;
         status.took = began.elapsed();
+        self.judge(&mut status, outcome.is_ok());
 
         let name = &self.member.name;
         let was_down = before.reachability() == Reachability::Down;
@@ -121,25 +127,77 @@ impl Poller {
     ) -> Result<(), String> {
         let wants_applications = self.store.wants_applications();
         self.read_jobs(cluster, status).await?;
-        if needs_overview(before, status)
-            && let Err(error) = self.read_overview(cluster, status).await
-        {
+        let needs_overview = needs_overview(before, status);
+        if needs_overview && let Err(error) = self.read_overview(cluster, status).await {
             // It may be a History Server, whose jobs must not be taken for a JobManager's.
             status.jobs = Arc::default();
             return Err(error);
         }
-        if self.store.checks_health.load(Relaxed) {
-            self.tracker.follow(status.current_jobs());
-        } else {
-            self.tracker.follow(&[]);
-        }
+        // An application may fail without a job, but seldom without a request to run it.
+        let was_deployed = self.member.activity().deployed > before.polled;
+        let judges_applications = self.store.checks_health.load(Relaxed)
+            && status.overview.has_applications()
+            && (needs_overview || was_deployed || awaits_a_job(before));
         if status.is_history_server {
             status.applications = Arc::default();
             status.has_applications = true;
-        } else if wants_applications {
+        } else if wants_applications || judges_applications {
             self.read_applications(cluster, status).await?;
+            self.judge_applications(cluster, status).await;
         }
         Ok(())
+    }
+
+    /// Has the jobs judged, also those that the poll could not see.
+    fn judge(&self, status: &mut Status, has_responded: bool) {
+        let name = &self.member.name;
+        let now = unix_millis();
+        let managed = self.store.managed.load();
+        let outages = self.store.outages_of(name);
+        let owners = Owners {
+            managed: managed.get(name).map(|managed| &**managed),
+            outages: &outages,
+        };
+        let mut applications = self.failed_applications.lock();
+        if !self.store.checks_health.load(Relaxed) {
+            self.tracker.forget_all();
+            *applications = FailedApplications::default();
+        } else if has_responded {
+            self.tracker.follow(status.current_jobs(), owners, now);
+        } else {
+            self.tracker.lose_sight(owners, now);
+        }
+        applications.expire(now);
+        // The operator's resource says it, if the application is its job.
+        let deployment = owners.managed.and_then(|managed| managed.deployment());
+        let is_owned = deployment.is_some_and(|deployment| deployment.has_job);
+        status.problems = applications.problems(name).filter(|_| !is_owned).collect();
+        status.gone = self.tracker.gone_jobs().into();
+        status.down_since = (!has_responded).then(|| status.down_since.unwrap_or(now));
+    }
+
+    async fn judge_applications(&self, cluster: &Arc<Cluster>, status: &Status) {
+        if !self.store.checks_health.load(Relaxed) {
+            return;
+        }
+        let unexplained: Vec<_> = {
+            let mut failed = self.failed_applications.lock();
+            let clock_offset = self.tracker.clock_offset();
+            failed.follow(&status.applications, clock_offset, unix_millis());
+            failed.unexplained().take(APPLICATIONS_EXPLAINED).collect()
+        };
+        for id in unexplained {
+            let path = format!("/applications/{id}/exceptions");
+            match fetch::poll::<Exceptions>(self.fetcher, cluster, &path).await {
+                Ok(read) => {
+                    let newest = read.as_ref().and_then(|it| it.history.entries.first());
+                    self.failed_applications.lock().note_exception(id, newest);
+                }
+                Err(error) => {
+                    return debug!(cluster = %self.member.name, %id, error, "a check failed");
+                }
+            }
+        }
     }
 
     async fn read_jobs(&self, cluster: &Arc<Cluster>, status: &mut Status) -> Result<(), String> {
@@ -198,11 +256,12 @@ impl Poller {
         match fetch::poll::<UiConfig>(self.fetcher, cluster, "/config").await {
             Ok(config) => {
                 let config = config.unwrap_or_default();
+                let lacks_overview = matches!(overview, Ok(None));
                 status.overview = Overview {
                     flink_version: config.flink_version,
                     ..overview.ok().flatten().unwrap_or_default()
                 };
-                status.is_history_server = config.features.web_history;
+                status.is_history_server = config.features.is_history_server(lacks_overview);
             }
             Err(error) if matches!(overview, Ok(None)) => return Err(error),
             Err(_) => status.overview_polled = None,
@@ -234,4 +293,10 @@ fn needs_overview(before: &Status, now: &Status) -> bool {
         .overview_polled
         .is_some_and(|polled| polled.elapsed() < OVERVIEW_KEPT_FOR);
     !(before.is_up() && has_same_jobs && is_recent)
+}
+
+/// Whether more applications were live than jobs, as while one runs its `main()`.
+fn awaits_a_job(status: &Status) -> bool {
+    let applications = status.applications.iter().filter(|it| it.is_live());
+    applications.count() > status.jobs.iter().filter(|it| it.state.is_live()).count()
 }

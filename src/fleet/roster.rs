@@ -1,22 +1,24 @@
 //! The clusters and sites of the fleet, each with its polling task.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::choice::LookupError;
+use super::health::unix_millis;
 use super::member::Member;
 use super::pace::{SearchTurns, Urgency, search_gap};
-use super::poll;
 use super::site::{self, Site};
 use super::site_state::SiteState;
-use super::status::Status;
 use super::store::Store;
+use super::task::spawn_restarting;
+use super::{poll, review};
 use crate::clusters::registry::Registry;
 use crate::config::FleetSection;
 use crate::flink::operator::ManagedClusters;
@@ -34,6 +36,8 @@ pub struct Fleet {
     read_searches: SearchTurns,
     urgent_searches: SearchTurns,
     lacks_own_clusters: AtomicBool,
+    review: OnceLock<AbortHandle>,
+    metric_labels: RwLock<Vec<String>>,
 }
 
 /// A name that leads to a site.
@@ -47,7 +51,7 @@ impl Fleet {
     /// Starts and stops polls to match the two registries. Call it on the control thread, where the
     /// polls then run.
     pub fn follow(
-        &self,
+        &'static self,
         registry: &Registry,
         sites: &Registry,
         managed: ManagedClusters,
@@ -58,8 +62,11 @@ impl Fleet {
         let old_interval = std::mem::replace(&mut *self.store.interval.write(), interval);
         let checks_health = config.job_health && interval.is_some();
         self.store.checks_health.store(checks_health, Relaxed);
+        (self.metric_labels.write()).clone_from(&config.metric_labels);
         self.follow_sites(sites, old_interval != interval, fetcher);
         self.follow_clusters(registry, managed, interval, fetcher);
+        self.review
+            .get_or_init(|| spawn_restarting("the fleet", move || review::run(self), || {}));
     }
 
     fn follow_clusters(
@@ -176,15 +183,36 @@ impl Fleet {
         sites
     }
 
-    /// A site sends a job's stack trace and history only when they are wanted.
+    /// Has a job read now, for someone who is looking at it. A site sends a job's stack trace and
+    /// history only then.
     pub async fn fetch_details(&self, cluster: &str, job: JobId) {
         let Some(member) = self.store.member(cluster) else {
             return;
         };
         let name = member.site.as_ref().map(|site| &site.name);
         let site = name.and_then(|name| self.sites.read().get(name).cloned());
-        if let Some(site) = site {
-            site.fetch_details(&member.name, job).await;
+        match site {
+            Some(site) => site.fetch_details(&member.name, job).await,
+            None => member.read_now(job).await,
+        }
+    }
+
+    /// The result of a savepoint has passed through the gateway.
+    pub fn note_savepoint(&self, cluster: &ClusterName, job: JobId, path: Box<str>) {
+        if let Some(member) = self.store.member(cluster.as_str())
+            && let Some(tracker) = member.last_poll().tracker()
+        {
+            tracker.note_savepoint(job, path, unix_millis());
+        }
+    }
+
+    /// Flink has accepted a request to end this job, or else the whole cluster. Should the
+    /// JobManager exit with it, nothing is lost.
+    pub fn note_told_to_end(&self, cluster: &ClusterName, job: Option<JobId>) {
+        if let Some(member) = self.store.member(cluster.as_str())
+            && let Some(tracker) = member.last_poll().tracker()
+        {
+            tracker.note_told_to_end(job, unix_millis());
         }
     }
 
@@ -201,6 +229,11 @@ impl Fleet {
     /// effect.
     pub fn note_change(&self, cluster: &ClusterName, operation: Operation) {
         self.store.note_change(cluster, operation);
+    }
+
+    /// The keys of the labels that the metrics carry.
+    pub fn metric_labels(&self) -> Vec<String> {
+        self.metric_labels.read().clone()
     }
 
     pub fn is_polling(&self) -> bool {
@@ -234,15 +267,5 @@ impl Fleet {
 
     pub(super) fn is_incomplete(&self) -> bool {
         self.lacks_own_clusters() || self.sites.read().values().any(|site| site.is_incomplete())
-    }
-
-    /// This gateway's own clusters in order of name, as they are known now.
-    pub fn statuses(&self) -> Vec<(ClusterName, Arc<Status>)> {
-        let members = self.store.members.read();
-        members
-            .values()
-            .filter(|member| member.site.is_none())
-            .map(|member| (member.name.clone(), member.status()))
-            .collect()
     }
 }

@@ -8,12 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::health::unix_millis;
 use crate::flink::ClusterName;
 
 pub struct SiteState {
     pub name: ClusterName,
     /// Why the site is down, if it is.
     error: Mutex<Option<Arc<str>>>,
+    /// `None` also until its first poll has ended.
+    down_since: Mutex<Option<i64>>,
     /// The error of each of its clusters meanwhile.
     cluster_error: Arc<str>,
     lists_nothing: AtomicBool,
@@ -26,6 +29,7 @@ impl SiteState {
     pub(super) fn new(name: ClusterName) -> Arc<Self> {
         Arc::new(Self {
             error: Mutex::new(Some("it has not responded yet".into())),
+            down_since: Mutex::default(),
             cluster_error: format!("its site {name} is down").into(),
             name,
             lists_nothing: AtomicBool::new(false),
@@ -57,6 +61,12 @@ impl SiteState {
 
     pub(super) fn set_error(&self, error: Option<&str>) {
         *self.error.lock() = error.map(Arc::from);
+        let mut since = self.down_since.lock();
+        *since = error.map(|_| since.unwrap_or_else(unix_millis));
+    }
+
+    pub(super) fn down_since(&self) -> Option<i64> {
+        *self.down_since.lock()
     }
 
     /// Gives whether that is a change.

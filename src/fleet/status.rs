@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::health::{Detail, Report, Summary, Tracker};
+use super::health::{Detail, Problem, ProblemKind, Report, Summary, Tracker, reason};
 use super::memory::cost;
-use crate::flink::Subject;
 use crate::flink::operator::Managed;
 use crate::flink::wire::{Application, Job, JobState, Overview};
+use crate::flink::{Labels, Subject};
 
 pub(super) const TOO_MANY_JOBS: &str =
     "it has over 50,000 jobs, too many to list; lower Flink's jobstore.max-capacity";
@@ -28,8 +28,16 @@ pub struct Status {
     /// The operator has a resource for it, but there is no Service.
     pub(super) is_absent: bool,
     pub(super) health: HealthSource,
-    /// What a site says of the operator's resources.
+    /// Jobs that the cluster no longer lists, although nobody has ended them.
+    pub(super) gone: Arc<[Job]>,
+    /// Those of its applications. A site adds those of its resources.
+    pub(super) problems: Arc<[Problem]>,
+    /// When the first of the polls that have failed in a row did, on the gateway's clock.
+    pub(super) down_since: Option<i64>,
+    /// What a site says of the operator's resources, of the cluster's labels and of its addresses.
     pub(super) managed: Option<Arc<Managed>>,
+    pub(super) labels: Labels,
+    pub(super) addresses: Arc<[String]>,
     pub(super) applications: Arc<[Application]>,
     /// The last poll listed all of the applications too.
     pub(super) has_applications: bool,
@@ -51,7 +59,7 @@ pub(super) enum HealthSource {
     Nobody,
     /// This gateway.
     Tracked(Arc<Tracker>),
-    /// A site, which has sent one summary for each of `jobs`.
+    /// A site, which has sent one summary for each of `jobs`, and then of `gone`.
     Reported(Arc<[Option<Summary>]>),
 }
 
@@ -70,6 +78,15 @@ pub struct Listed<'a> {
     /// Never `Running` while its cluster is down.
     pub state: JobState,
     pub health: Report<'a>,
+    /// Its cluster no longer lists it, so Flink has nothing more to show.
+    pub is_gone: bool,
+}
+
+impl Listed<'_> {
+    /// One of its problems in a line. `status` is its cluster's.
+    pub fn reason(&self, kind: ProblemKind, status: &Status) -> String {
+        reason(kind, self.job, &self.health, &status.overview, self.is_gone)
+    }
 }
 
 impl Status {
@@ -95,7 +112,29 @@ impl Status {
         }
     }
 
-    /// `job` must be one of this status's own `jobs`.
+    /// Those that are lost, or have failed and been forgotten by their cluster.
+    pub fn gone_jobs(&self) -> &[Job] {
+        &self.gone
+    }
+
+    /// The current jobs, and then those that are gone.
+    pub fn all_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.current_jobs().iter().chain(self.gone_jobs())
+    }
+
+    /// False only if it surely has no problem, which is quicker to tell than its health.
+    pub(super) fn may_be_sick(&self, job: &Job) -> bool {
+        !self.tracker().is_some_and(|it| it.has_no_problem(job))
+    }
+
+    pub(super) fn tracker(&self) -> Option<&Tracker> {
+        match &self.health {
+            HealthSource::Tracked(tracker) => Some(tracker),
+            _ => None,
+        }
+    }
+
+    /// `job` must be one of this status's own `jobs` or `gone_jobs`.
     pub fn listed<'a>(&'a self, job: &'a Job) -> Listed<'a> {
         self.listed_with(job, Detail::Brief)
     }
@@ -106,16 +145,17 @@ impl Status {
     }
 
     fn listed_with<'a>(&'a self, job: &'a Job, detail: Detail) -> Listed<'a> {
+        let is_gone = self.gone.element_offset(job).is_some();
         let health = if self.is_history_server {
             Report::ARCHIVED
         } else {
-            let silence = (!self.is_up()).then(|| self.age().unwrap_or(Duration::MAX));
-            Report::of(job, self.summary(job, detail), silence)
+            Report::of(job, self.summary(job, detail), self.is_up() && !is_gone)
         };
         Listed {
             job,
             state: self.state_of(job),
             health,
+            is_gone,
         }
     }
 
@@ -125,14 +165,16 @@ impl Status {
             HealthSource::Nobody => None,
             HealthSource::Tracked(tracker) => tracker.summary(job, detail).map(Cow::Owned),
             HealthSource::Reported(summaries) => {
-                let index = self.jobs.element_offset(job)?;
+                let among_gone = || Some(self.jobs.len() + self.gone.element_offset(job)?);
+                let index = self.jobs.element_offset(job).or_else(among_gone)?;
                 summaries.get(index)?.as_ref().map(Cow::Borrowed)
             }
         }
     }
 
     fn state_of(&self, job: &Job) -> JobState {
-        if job.state.is_live() && !self.is_up() {
+        let is_in_sight = self.is_up() && self.gone.element_offset(job).is_none();
+        if job.state.is_live() && !is_in_sight {
             JobState::Reconciling
         } else {
             job.state
@@ -156,8 +198,10 @@ impl Status {
 
     /// What it costs to keep the jobs and applications.
     pub(super) fn cost(&self) -> usize {
-        let jobs = self.jobs.iter().map(cost);
-        jobs.chain(self.applications.iter().map(cost)).sum()
+        let jobs = self.jobs.iter().chain(&*self.gone).map(cost);
+        let applications = self.applications.iter().map(cost);
+        let problems = self.problems.iter().map(cost);
+        jobs.chain(applications).chain(problems).sum()
     }
 
     pub(super) fn may_run_jobs(&self) -> bool {

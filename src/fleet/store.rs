@@ -14,6 +14,7 @@ use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::choice::Occurrence;
+use super::health::Problem;
 use super::index::Index;
 use super::member::Member;
 use super::memory::ListAccount;
@@ -31,6 +32,8 @@ pub(super) struct Store {
     pub members: RwLock<BTreeMap<ClusterName, Arc<Member>>>,
     /// The operator's resources, also for clusters that have no Service.
     pub managed: ArcSwap<ManagedClusters>,
+    /// Those of them that should run and do not.
+    pub outages: ArcSwap<BTreeMap<ClusterName, Arc<[Problem]>>>,
     /// A site has gained or lost a name.
     pub on_new_routes: Notify,
     /// `None` while polls are off.
@@ -47,6 +50,14 @@ pub(super) struct Store {
 impl Store {
     pub fn member(&self, name: &str) -> Option<Arc<Member>> {
         self.members.read().get(name).cloned()
+    }
+
+    pub fn outages_of(&self, cluster: &ClusterName) -> Arc<[Problem]> {
+        self.outages
+            .load()
+            .get(cluster)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn member_count(&self) -> usize {

@@ -1,5 +1,6 @@
 //! The fleet's background tasks.
 
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -8,8 +9,6 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::error;
 
-use crate::flink::ClusterName;
-
 /// What a cluster or a site shows from a panic until its next poll.
 pub(super) const CRASHED: &str = "the gateway's poll of it crashed; see the gateway's log";
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -17,7 +16,7 @@ const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// Runs the polls of a cluster or a site, and starts them again after a panic. `on_panic` must see
 /// to it that the last list does not pass for the present meanwhile.
 pub(super) fn spawn_restarting<F: Future<Output = ()> + Send>(
-    name: ClusterName,
+    name: impl Display + Send + Sync + 'static,
     run: impl Fn() -> F + Send + 'static,
     on_panic: impl Fn() + Send + 'static,
 ) -> AbortHandle {

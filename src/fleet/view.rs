@@ -6,17 +6,18 @@ use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::freshness::Purpose;
+use super::health::Problem;
 use super::member::{Member, PendingPoll};
 use super::pace::Urgency;
 use super::roster::Fleet;
 use super::site_state::SiteState;
 use super::status::Status;
-use crate::flink::ClusterName;
-use crate::flink::operator::Managed;
+use crate::flink::operator::{Managed, ManagedClusters};
+use crate::flink::{ClusterName, Labels};
 use crate::service::budget::{Charge, Payer, Resource};
 
 /// An `Entry`, and what a reader notes of a cluster as it goes.
-const MEMORY_PER_CLUSTER: usize = 160;
+const MEMORY_PER_CLUSTER: usize = 192;
 
 /// It holds no job list, so a slow reader keeps alive only the one that it is reading.
 pub struct View {
@@ -34,6 +35,9 @@ pub struct View {
 pub struct Entry {
     pub name: ClusterName,
     pub managed: Option<Arc<Managed>>,
+    pub labels: Labels,
+    /// Those of the operator's resources that do not run. A site's are in its status.
+    pub(super) outages: Arc<[Problem]>,
     /// `None` if there is only the operator's resource.
     member: Option<Arc<Member>>,
     outdated_before: Option<Instant>,
@@ -53,6 +57,27 @@ impl Entry {
                 Some("it is slow to respond; check the JobManager".into());
         }
         status
+    }
+
+    /// Where the gateway that polls it finds it.
+    pub fn addresses(&self) -> Vec<String> {
+        const MOST: usize = 16;
+        let Some(member) = &self.member else {
+            return Vec::new();
+        };
+        if member.site.is_some() {
+            return member.last_poll().addresses.to_vec();
+        }
+        let destination = &member.cluster.load().spec.destination;
+        let endpoints = destination.endpoints.iter().take(MOST);
+        endpoints
+            .map(|endpoint| endpoint.authority() + &destination.prefix)
+            .collect()
+    }
+
+    pub(super) fn is_at_a_site_that_is_down(&self) -> bool {
+        let site = self.member.as_ref().and_then(|it| it.site.as_ref());
+        site.is_some_and(|site| site.is_down())
     }
 }
 
@@ -85,6 +110,50 @@ impl Fleet {
         Ok(view)
     }
 
+    /// This gateway's own clusters, as they are known now. None while polls are off, since a list
+    /// may then be of any age.
+    pub fn own_entries(&self) -> Vec<Entry> {
+        if !self.is_polling() {
+            return Vec::new();
+        }
+        let managed = self.store.managed.load();
+        let members = self.store.members.read();
+        let own = members.values().filter(|member| member.site.is_none());
+        let absent = managed.iter().filter(|(it, _)| !members.contains_key(*it));
+        own.map(|member| self.entry_of(member.clone(), &managed))
+            .chain(absent.map(|(name, resources)| self.absent_entry(name, resources)))
+            .collect()
+    }
+
+    fn entry_of(&self, member: Arc<Member>, managed: &ManagedClusters) -> Entry {
+        let (managed, labels) = if member.site.is_some() {
+            let reported = member.last_poll();
+            (reported.managed.clone(), reported.labels.clone())
+        } else {
+            let labels = member.cluster.load().spec.labels.clone();
+            (managed.get(&member.name).cloned(), labels)
+        };
+        Entry {
+            name: member.name.clone(),
+            managed,
+            labels,
+            outages: self.store.outages_of(&member.name),
+            member: Some(member),
+            outdated_before: None,
+        }
+    }
+
+    fn absent_entry(&self, name: &ClusterName, resources: &Arc<Managed>) -> Entry {
+        Entry {
+            name: name.clone(),
+            managed: Some(resources.clone()),
+            labels: resources.labels(),
+            outages: self.store.outages_of(name),
+            member: None,
+            outdated_before: None,
+        }
+    }
+
     /// These members, and the `wanted` clusters of which there is only the operator's resource.
     pub(super) async fn view_of(
         &self,
@@ -102,13 +171,8 @@ impl Fleet {
         for member in members {
             let poll = refresh(&member);
             entries.push(Entry {
-                name: member.name.clone(),
-                managed: match member.site {
-                    Some(_) => member.last_poll().managed.clone(),
-                    None => managed.get(&member.name).cloned(),
-                },
-                member: Some(member),
                 outdated_before: poll.as_ref().map(|poll| poll.outdated_before),
+                ..self.entry_of(member, &managed)
             });
             polls.extend(poll);
         }
@@ -118,12 +182,7 @@ impl Fleet {
             consume_budget().await;
             let position = entries[..member_count].binary_search_by(|entry| entry.name.cmp(name));
             if position.is_err() && wanted(name.as_str()) {
-                entries.push(Entry {
-                    name: name.clone(),
-                    managed: Some(resources.clone()),
-                    member: None,
-                    outdated_before: None,
-                });
+                entries.push(self.absent_entry(name, resources));
             }
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));

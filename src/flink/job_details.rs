@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::wire::{lenient, shortened, text};
+use super::wire::{JobType, lenient, shortened, text};
 
 /// Milliseconds, as a time or a span, in a range where sums cannot overflow.
 pub fn millis(raw: i64) -> i64 {
@@ -18,7 +18,7 @@ pub fn bounded<'de, D: Deserializer<'de>>(from: D) -> Result<i64, D::Error> {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct CheckpointConfig {
     #[serde(deserialize_with = "bounded")]
-    interval: i64,
+    pub interval: i64,
     #[serde(default, deserialize_with = "bounded")]
     min_pause: i64,
     #[serde(default, deserialize_with = "bounded")]
@@ -42,19 +42,51 @@ impl CheckpointConfig {
 /// `GET /jobs/ID/checkpoints`
 #[derive(Deserialize)]
 pub struct CheckpointStats {
+    #[serde(default, deserialize_with = "lenient")]
+    pub counts: CheckpointCounts,
     pub latest: LatestCheckpoints,
     #[serde(default)]
     pub history: Vec<Attempt>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CheckpointCounts {
+    pub total: u32,
+    pub failed: u32,
+}
+
 #[derive(Deserialize)]
 pub struct LatestCheckpoints {
     pub completed: Option<Checkpoint>,
-    pub savepoint: Option<Savepoint>,
+    savepoint: Option<Savepoint>,
     pub failed: Option<CheckpointFailure>,
+    #[serde(default, deserialize_with = "lenient")]
+    restored: Option<Restored>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+impl LatestCheckpoints {
+    /// The last one that the job made, or else the one that it was started from.
+    pub fn into_savepoint(self) -> Option<Savepoint> {
+        let restored = self.restored.filter(|restored| restored.is_savepoint);
+        self.savepoint.or(restored.map(|restored| Savepoint {
+            timestamp: restored.restore_timestamp,
+            path: restored.external_path,
+            restored: true,
+        }))
+    }
+}
+
+#[derive(Deserialize)]
+struct Restored {
+    #[serde(deserialize_with = "bounded")]
+    restore_timestamp: i64,
+    is_savepoint: bool,
+    #[serde(deserialize_with = "text::<_, 2048>")]
+    external_path: Box<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub id: i64,
     #[serde(
@@ -63,6 +95,19 @@ pub struct Checkpoint {
         deserialize_with = "bounded"
     )]
     pub timestamp: i64,
+    #[serde(
+        rename(deserialize = "external_path"),
+        alias = "path",
+        default,
+        deserialize_with = "checkpoint_path"
+    )]
+    pub path: Option<Box<str>>,
+}
+
+/// One that is kept in the JobManager's memory has `<checkpoint-not-externally-addressable>`.
+fn checkpoint_path<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<str>>, D::Error> {
+    let path = text::<D, 2048>(from)?;
+    Ok(Some(path).filter(|path| !path.is_empty() && !path.starts_with('<')))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,6 +125,24 @@ pub struct Savepoint {
         deserialize_with = "text::<_, 2048>"
     )]
     pub path: Box<str>,
+    /// The job was started from it, and `timestamp` is when.
+    #[serde(default, deserialize_with = "lenient")]
+    pub restored: bool,
+}
+
+/// The path in `GET /jobs/ID/savepoints/TRIGGER`, which has one only once it has succeeded.
+pub fn savepoint_location(json: &[u8]) -> Option<Box<str>> {
+    #[derive(Deserialize)]
+    struct Status {
+        operation: Outcome,
+    }
+    #[derive(Deserialize)]
+    struct Outcome {
+        #[serde(deserialize_with = "text::<_, 2048>")]
+        location: Box<str>,
+    }
+    let status: Status = serde_json::from_slice(json).ok()?;
+    Some(status.operation.location).filter(|location| !location.is_empty())
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,6 +201,8 @@ pub struct Exception {
     pub stacktrace: Box<str>,
     #[serde(rename = "taskName", default, deserialize_with = "text::<_, 200>")]
     pub task: Box<str>,
+    #[serde(rename = "taskManagerId", default, deserialize_with = "text::<_, 300>")]
+    pub task_manager: Box<str>,
 }
 
 /// Shortens the root cause apart from its wrappers, so that its first line is kept.
@@ -150,6 +215,14 @@ fn trace<'de, D: Deserializer<'de>>(from: D) -> Result<Box<str>, D::Error> {
 }
 
 impl Exception {
+    pub fn is_for_lack_of_slots(&self) -> bool {
+        self.stacktrace.contains("NoResourceAvailableException")
+    }
+
+    pub fn is_for_checkpoints(&self) -> bool {
+        (self.stacktrace).contains("Exceeded checkpoint tolerable failure threshold")
+    }
+
     /// The innermost cause, since Flink wraps a job's own exception in ones that say little.
     pub fn message(&self) -> String {
         let cause = self
@@ -169,4 +242,16 @@ impl Exception {
 #[derive(Deserialize)]
 pub struct Metric {
     pub value: String,
+}
+
+/// `GET /jobs/ID/plan`
+#[derive(Deserialize)]
+pub struct JobPlan {
+    pub plan: Plan,
+}
+
+#[derive(Deserialize)]
+pub struct Plan {
+    #[serde(rename = "type", default, deserialize_with = "lenient")]
+    pub job_type: Option<JobType>,
 }

@@ -4,6 +4,7 @@ mod classify;
 mod created;
 mod ids;
 pub mod job_details;
+mod labels;
 mod operation;
 pub mod operator;
 mod routes;
@@ -14,4 +15,5 @@ pub use classify::{
 };
 pub use created::Created;
 pub use ids::{ClusterName, JobId};
+pub use labels::Labels;
 pub use operation::{Class, Operation};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{ClusterName, JobId};
+use super::labels::Labels;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::VariantArray,
@@ -35,9 +36,24 @@ pub struct OperatorResource {
     /// It is being deleted, or its spec says `suspended`.
     #[serde(skip)]
     pub is_retired: bool,
+    /// Its spec has a job, as all have but a session cluster's.
+    #[serde(skip)]
+    pub has_job: bool,
+    /// Its job has come to its natural end.
+    #[serde(skip)]
+    pub has_finished: bool,
+    /// It rises with each change of the spec.
+    #[serde(skip)]
+    pub generation: i64,
+    #[serde(skip)]
+    pub labels: Labels,
 }
 
 impl OperatorResource {
+    pub fn has_failed(&self) -> bool {
+        &*self.lifecycle_state == "FAILED"
+    }
+
     pub fn is_in_trouble(&self) -> bool {
         self.error.is_some()
             || matches!(
@@ -75,6 +91,12 @@ impl Managed {
 
     pub fn resources(&self) -> impl Iterator<Item = &OperatorResource> {
         self.0.iter().map(|resource| &**resource)
+    }
+
+    /// The deployment's. Session jobs lend theirs to a cluster that has none.
+    pub fn labels(&self) -> Labels {
+        let first = self.resources().next();
+        first.map(|it| it.labels.clone()).unwrap_or_default()
     }
 
     /// The name of the blue/green deployment whose active side this cluster is.

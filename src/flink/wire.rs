@@ -231,9 +231,28 @@ pub struct Application {
     pub id: JobId,
     #[serde(default, deserialize_with = "lenient")]
     status: JobState,
+    #[serde(default, deserialize_with = "text::<_, 300>")]
+    pub name: Box<str>,
+    #[serde(rename = "start-time", default, deserialize_with = "lenient")]
+    pub start_time: i64,
+    #[serde(rename = "end-time", default, deserialize_with = "lenient")]
+    pub end_time: i64,
+    #[serde(default, deserialize_with = "lenient")]
+    jobs: JobCounts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "UPPERCASE")]
+struct JobCounts {
+    failed: u32,
 }
 
 impl Application {
+    /// And not because one of its jobs did.
+    pub fn has_failed_by_itself(&self) -> bool {
+        self.status == JobState::Failed && self.jobs.failed == 0
+    }
+
     pub fn is_live(&self) -> bool {
         self.status.is_live()
     }
@@ -248,6 +267,17 @@ pub struct Overview {
     pub slots_available: u32,
     #[serde(deserialize_with = "version")]
     pub flink_version: Option<Box<str>>,
+}
+
+impl Overview {
+    /// Flink has them from 2.3.
+    pub fn has_applications(&self) -> bool {
+        let version = self.flink_version.as_deref().unwrap_or_default();
+        let mut numbers = version
+            .split(['.', '-'])
+            .map(|part| part.parse::<u32>().ok());
+        (numbers.next().flatten(), numbers.next().flatten()) >= (Some(2), Some(3))
+    }
 }
 
 fn version<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<str>>, D::Error> {
@@ -277,7 +307,15 @@ pub struct UiConfig {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Features {
-    pub web_history: bool,
+    web_history: Option<bool>,
+    web_submit: Option<bool>,
+}
+
+impl Features {
+    /// Flink 1.15 and older do not say. A History Server takes no jobs, and has no `/overview`.
+    pub fn is_history_server(&self, lacks_overview: bool) -> bool {
+        (self.web_history).unwrap_or(lacks_overview && self.web_submit == Some(false))
+    }
 }
 
 /// The first text, if the body is an error as Flink writes one.

@@ -63,7 +63,8 @@ class Watched:
             if self.behaviour == "starved":
                 self.cluster.slots = 1
                 self.cluster.start()
-        if self.cured and not self.cleared and health["status"] == "ok" and not alerts and not on_page:
+        # An alert that has fired stays two minutes longer, which promtool's cases cover.
+        if self.cured and not self.cleared and health["status"] == "ok" and not on_page:
             self.cleared = age
 
 

@@ -77,7 +77,8 @@ def test_every_alert_notices_its_trouble_in_the_real_metrics(troubled, prometheu
     def all_but_absence_are_active() -> bool:
         send_traffic(troubled)
         print("not active:", ALERT_NAMES - active())
-        return ALERT_NAMES - active() == {"FlinkGatewayAbsent"}
+        # test_paging.py and test_operator_alerts.py have the last two.
+        return ALERT_NAMES - active() == {"FlinkGatewayAbsent", "FlinkJobLost", "FlinkJobNotRunning"}
 
     wait_until(all_but_absence_are_active, "the alerts", timeout=60)
     assert prometheus.query('ALERTS{alertname="FlinkClusterDown", cluster="dead"}')

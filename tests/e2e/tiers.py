@@ -53,6 +53,7 @@ TIERS: dict[str, dict[str, list[Need]]] = {
     },
     "operator": {
         "test_operator.py": [API_SERVER, PODS, OPERATOR],
+        "test_operator_alerts.py": [API_SERVER, PODS, OPERATOR, PROMETHEUS],
         "test_sidecar.py": [API_SERVER, PODS],
     },
     "kubernetes": {
@@ -79,6 +80,7 @@ TIERS: dict[str, dict[str, list[Need]]] = {
         "test_health.py": [PROMETHEUS],
         "test_manual.py": [JQ],
         "test_monitoring.py": [PROMETHEUS],
+        "test_paging.py": [PROMETHEUS],
         "test_prometheus.py": [PROMETHEUS],
         "test_recovery.py": [ZOOKEEPER],
         "test_two_gateways.py": [ZOOKEEPER],

@@ -143,7 +143,11 @@ fn recorded_lists_of_both_versions_merge_into_a_shape_that_both_clis_read() {
         .as_array_mut()
         .unwrap()
         .iter_mut()
-        .for_each(|job| drop(job.as_object_mut().unwrap().remove("health")));
+        .for_each(|job| {
+            for added in ["health", "flink-version", "labels", "checkpoint-interval"] {
+                job.as_object_mut().unwrap().remove(added).unwrap();
+            }
+        });
 
     let jobs_of = |list: &str, cluster: &str| {
         let mut jobs = serde_json::from_str::<Value>(list).unwrap()["jobs"]

@@ -40,7 +40,11 @@ pub fn jobmanager() -> Flink {
             ),
             "1/checkpoints" => peer.json(200, include_str!("../data/1.20.5-checkpoints.json")),
             "2/checkpoints" => peer.json(200, include_str!("../data/2.3.0-checkpoints-stuck.json")),
-            "2/exceptions" => peer.json(200, include_str!("../data/1.20.5-exceptions.json")),
+            "2/exceptions" => {
+                // It was recorded later than the checkpoints, and is to have come before them.
+                let recorded = include_str!("../data/1.20.5-exceptions.json");
+                peer.json(200, &recorded.replace("1798784884079", "1798784084079"))
+            }
             "1/exceptions" | "3/exceptions" | "4/exceptions" => {
                 peer.json(200, r#"{"exceptionHistory": {"entries": []}}"#)
             }
@@ -72,9 +76,11 @@ fn each_job_has_its_health_and_what_could_not_be_read_is_unknown() {
     let flink = jobmanager();
     let gateway = checked(&flink);
     let health = column(&gateway, "/jobs/overview", "/health");
+    let recorded: Value =
+        serde_json::from_str(include_str!("../data/1.20.5-checkpoints.json")).unwrap();
     assert_eq!(
         health[0]["last-checkpoint"],
-        json!({"id": 1, "timestamp": 1_798_716_924_346_i64})
+        json!({"id": 1, "timestamp": 1_798_716_924_346_i64, "path": recorded["latest"]["completed"]["external_path"]})
     );
     assert_eq!(
         (&health[1]["problems"], &health[1]["restarts"]),
@@ -91,28 +97,27 @@ fn each_job_has_its_health_and_what_could_not_be_read_is_unknown() {
     let labels = format!(r#"{{cluster="a",job_id="{}",job_name="job \"2\" ""#, id(2));
     assert_eq!(
         gateway.metric(&format!(
-            r#"job_problem{labels},problem="checkpoints-stalled"}}"#
+            r#"job_problem{labels},problem="checkpoints-stalled""#
         )),
         1.0
     );
-    assert_eq!(
-        [
-            gateway.metric("job_problem"),
-            gateway.metric(&format!("job_checkpoint_age_seconds{labels}"))
-        ],
-        [1.0, 600.0]
-    );
+    assert_eq!(gateway.metric("job_problem"), 1.0);
+    let age = gateway.metric(&format!("job_checkpoint_age_seconds{labels}"));
+    assert!((600.0..630.0).contains(&age), "{age}");
 }
 
 #[test]
 fn neither_polls_nor_clients_multiply_the_checks_and_they_can_be_turned_off() {
+    let began = std::time::Instant::now();
     let flink = jobmanager();
     let gateway = checked(&flink);
     wait_until("many polls have passed", || {
         gateway.get(&format!("/?job={}&on=a", id(2)));
         flink.count("/jobs/overview") > 10
     });
-    assert!(flink.count("/jobs/0") <= 13, "{}", flink.count("/jobs/0"));
+    // An open panel has its job read every four seconds.
+    let most = 14 + began.elapsed().as_secs() as usize;
+    assert!(flink.count("/jobs/0") <= most, "{}", flink.count("/jobs/0"));
 
     let flink = jobmanager();
     let gateway = Gateway::before(&flink, "fleet: {poll_interval: 20ms, job_health: false}");
@@ -281,7 +286,7 @@ fn the_operators_deployments_are_listed_with_their_reasons_even_without_a_servic
     let job = "610ae55837fbd742012629e0711e35c5";
     let (flink, _) = Jobs::serve(&[(job, "v2", "RUNNING")]);
     let yaml = format!(
-        "kubernetes: {{}}\nclusters: {{shop-green.prod: {{url: '{}'}}}}\n\
+        "kubernetes: {{}}\nfleet: {{poll_interval: 100ms}}\nclusters: {{shop-green.prod: {{url: '{}'}}}}\n\
          auth: {{grants: [{{subject: anonymous, role: viewer, clusters: ['*.prod']}}]}}",
         flink.address
     );
@@ -323,6 +328,10 @@ fn the_operators_deployments_are_listed_with_their_reasons_even_without_a_servic
             "{operator}"
         );
     }
+    let not_running = |name| format!(r#"job_problem{{cluster="{name}.prod",job_id="""#);
+    gateway.wait_for_metric(&not_running("broken"), 1);
+    gateway.wait_for_metric(&not_running("invalid"), 1);
+    assert_eq!(gateway.metric(&not_running("paused")), 0.0);
     assert!(page.contains("the operator starts it again"));
     assert!(!page.contains("tiny.jar") && !clusters.text().contains("tiny.jar"));
     let jobs = gateway.get("/jobs/overview").json();

@@ -31,6 +31,7 @@ mod operations;
 mod parsers;
 mod pool;
 mod probes;
+mod problems;
 mod proxies_in_front;
 mod reload;
 mod repeats;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::time::{since, span};
 use crate::fleet::{
-    CheckpointMode, Entry, JobProblem, Listed, Reachability, Status, Summary, Verdict,
+    CheckpointMode, Entry, Listed, ProblemKind, Reachability, Status, Summary, Verdict,
 };
 use crate::flink::ClusterName;
 use crate::flink::operator::{OperatorResource, ResourceKind};
@@ -247,61 +247,14 @@ impl JobRow<'_> {
     }
 
     pub fn reasons(&self) -> Vec<Explanation> {
-        let summary = self.summary();
-        let tasks = &self.listed.job.tasks;
-        let exception = || {
-            summary
-                .and_then(Summary::last_exception)
-                .map(|last| last.message())
-        };
-        let reason = |problem| match problem {
-            JobProblem::RestartLoop => Explanation {
-                title: "Restart loop",
-                text: exception().unwrap_or_default(),
-                tab: "exceptions",
+        let reason = |kind: ProblemKind| Explanation {
+            title: kind.title(),
+            text: self.listed.reason(kind, &self.cluster.status),
+            tab: match kind {
+                ProblemKind::RestartLoop | ProblemKind::Failed => "exceptions",
+                ProblemKind::CheckpointsStalled => "checkpoints",
+                _ => "overview",
             },
-            JobProblem::Failed => Explanation {
-                title: "Failed",
-                text: exception().unwrap_or_default(),
-                tab: "exceptions",
-            },
-            JobProblem::TasksNotRunning => {
-                let wait = summary
-                    .and_then(Summary::not_running_for)
-                    .unwrap_or_default();
-                let overview = &self.cluster.status.overview;
-                let slots = match overview.taskmanagers {
-                    0 => "the cluster has no TaskManager".into(),
-                    _ => format!(
-                        "{} of {} slots are free",
-                        overview.slots_available, overview.slots_total
-                    ),
-                };
-                let text = format!(
-                    "{} of {} run, after {}; {slots}",
-                    tasks.running,
-                    tasks.total,
-                    span(wait)
-                );
-                Explanation {
-                    title: "Tasks not running",
-                    text,
-                    tab: "overview",
-                }
-            }
-            JobProblem::CheckpointsStalled => {
-                let age = span(self.listed.health.checkpoint_age.unwrap_or_default());
-                let failure = summary.and_then(Summary::checkpoint_failure);
-                let text = format!(
-                    "none completed for {age}. {}",
-                    failure.map_or("", |failure| &failure.message)
-                );
-                Explanation {
-                    title: "Checkpoints stalled",
-                    text,
-                    tab: "checkpoints",
-                }
-            }
         };
         self.listed.health.problems().map(reason).collect()
     }
@@ -318,7 +271,7 @@ impl JobRow<'_> {
         let Some(summary) = self.summary() else {
             return String::new();
         };
-        match (summary.last_checkpoint, summary.checkpointing) {
+        match (&summary.last_checkpoint, summary.checkpointing) {
             (Some(last), _) => format!("{} ago", span(summary.now - last.timestamp)),
             (None, CheckpointMode::Batch) => "batch".into(),
             (None, CheckpointMode::Off) => "off".into(),

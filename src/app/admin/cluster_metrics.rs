@@ -1,20 +1,20 @@
 //! The series of each cluster.
 
-use std::sync::Arc;
+use std::fmt::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
-use crate::fleet::{Reachability, Status};
-use crate::flink::ClusterName;
+use super::series::{Polled, Series, escaped, write_header};
+use crate::fleet::Reachability;
 use crate::front::Gateway;
 
 /// Made anew from the clusters that exist now, so no series outlives its cluster.
 pub(super) fn collect(
     gateway: &Gateway,
-    polled: &[(ClusterName, Arc<Status>)],
+    polled: &[Polled],
 ) -> prometheus::Result<Vec<MetricFamily>> {
     let clusters = IntGauge::with_opts(opts("clusters", "Known clusters."))?;
     let requests = IntCounterVec::new(
@@ -31,10 +31,6 @@ pub(super) fn collect(
     )?;
     let queued = IntGaugeVec::new(
         opts("upstream_queued", "Calls waiting for a connection."),
-        &["cluster"],
-    )?;
-    let up = IntGaugeVec::new(
-        opts("cluster_up", "1 if the last poll succeeded."),
         &["cluster"],
     )?;
     let site_up = IntGaugeVec::new(
@@ -75,14 +71,9 @@ pub(super) fn collect(
             .set(usage.idle as i64);
         queued.with_label_values(&[name]).set(usage.queued as i64);
     }
-    for (name, status) in polled
-        .iter()
-        .filter(|(_, status)| status.reachability() != Reachability::Unknown)
-    {
-        up.with_label_values(&[name.as_str()])
-            .set((status.reachability() == Reachability::Up).into());
+    for Polled { entry, status } in polled {
         for (state, count) in status.job_counts() {
-            jobs.with_label_values(&[name.as_str(), state.name()])
+            jobs.with_label_values(&[entry.name.as_str(), state.name()])
                 .set(count as i64);
         }
     }
@@ -91,20 +82,51 @@ pub(super) fn collect(
             .with_label_values(&[site.name.as_str()])
             .set((!site.is_down()).into());
     }
-    let collectors: [&dyn Collector; 8] = [
+    let collectors: [&dyn Collector; 7] = [
         &site_up,
         &clusters,
         &requests,
         &connects,
         &connections,
         &queued,
-        &up,
         &jobs,
     ];
     Ok(collectors
         .iter()
         .flat_map(|collector| collector.collect())
         .collect())
+}
+
+/// The series that carry a cluster's own labels.
+pub(super) fn write_owned(text: &mut String, polled: &[Polled], series: &Series) -> fmt::Result {
+    let name = "flink_gateway_cluster_up";
+    write_header(text, name, "1 if the last poll succeeded.")?;
+    for Polled { entry, status } in polled {
+        let value = match status.reachability() {
+            Reachability::Up => 1,
+            Reachability::Down => 0,
+            Reachability::Unknown | Reachability::Absent => continue,
+        };
+        let owner = series.owner(&entry.labels);
+        writeln!(text, r#"{name}{{cluster="{}"{owner}}} {value}"#, entry.name)?;
+    }
+
+    let name = "flink_gateway_cluster_info";
+    write_header(
+        text,
+        name,
+        "1 for each cluster, with its version and labels.",
+    )?;
+    for Polled { entry, status } in polled {
+        let cluster = &entry.name;
+        let version = escaped(status.overview.flink_version.as_deref().unwrap_or_default());
+        let owner = series.owner(&entry.labels);
+        writeln!(
+            text,
+            r#"{name}{{cluster="{cluster}",flink_version="{version}"{owner}}} 1"#
+        )?;
+    }
+    Ok(())
 }
 
 pub(super) fn opts(name: &str, help: &str) -> Opts {

@@ -2,6 +2,7 @@
 
 mod cluster_metrics;
 mod job_metrics;
+mod series;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use strum::VariantArray;
 use tokio_util::sync::CancellationToken;
 
 use self::cluster_metrics::opts;
+use self::series::{Polled, Series};
+use crate::fleet::Entry;
 use crate::front::Gateway;
 use crate::server::{Connections, Heartbeat};
 use crate::service::body::{self, Request, Response};
@@ -82,12 +85,12 @@ impl Admin {
             .client_connections
             .set(self.clients.count() as i64);
         let mut families = self.gateway.metrics.gather();
-        // With polls off, a cluster's last list may be of any age.
-        let polled = if self.gateway.fleet.is_polling() {
-            self.gateway.fleet.statuses()
-        } else {
-            Vec::new()
+        let fleet = &self.gateway.fleet;
+        let with_status = |entry: Entry| Polled {
+            status: entry.status(),
+            entry,
         };
+        let polled: Vec<_> = fleet.own_entries().into_iter().map(with_status).collect();
         families.extend(
             cluster_metrics::collect(self.gateway, &polled)?
                 .into_iter()
@@ -96,7 +99,11 @@ impl Admin {
         families.extend(self.budget_metrics()?);
         let mut text = TextEncoder::new().encode_to_string(&families)?;
         if !polled.is_empty() {
-            job_metrics::write(&mut text, &polled).expect("writing to a string cannot fail");
+            let snapshot = self.gateway.snapshot.load();
+            let series = Series::new(&fleet.metric_labels(), snapshot.router.public_url.as_ref());
+            cluster_metrics::write_owned(&mut text, &polled, &series)
+                .and_then(|()| job_metrics::write(&mut text, &polled, &series))
+                .expect("writing to a string cannot fail");
         }
         Ok(text)
     }

@@ -1,18 +1,39 @@
-//! Whether a job is sick, and why. No IO: `health_checks` makes the requests.
+//! What is sick, and why. No IO: `health_checks` makes the requests, and every rule is given the
+//! time.
+//!
+//! | Question | File |
+//! |---|---|
+//! | Does a listed job do its work? | `rules`, on its `facts` |
+//! | Has a job failed, or been lost? | `fate` |
+//! | Has an application failed? | `applications` |
+//! | Does a resource of the operator run? | `outages` |
+//! | What is read of a job, and when? | `schedule` |
 
+mod applications;
 mod facts;
+mod fate;
+#[cfg(test)]
+mod fault_tests;
+mod outages;
 mod problem;
+mod reasons;
 mod report;
 mod rules;
 mod schedule;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod time;
 mod tracker;
 
+pub use applications::FailedApplications;
 pub use facts::{Checkpointing, Facts};
-pub use problem::{JobProblem, unix_millis};
+pub use fate::Owners;
+pub use outages::{ClusterSight, GRACE, Outages};
+pub use problem::{Problem, ProblemKind, ProblemSubject};
+pub use reasons::reason;
 pub use report::{Report, Verdict};
 pub use schedule::Check;
 pub use summary::{CheckpointMode, Detail, Summary};
+pub use time::{span, unix_millis};
 pub use tracker::{Run, Tracker};

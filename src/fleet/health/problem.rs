@@ -1,15 +1,16 @@
-//! The ways in which a job can be sick.
-
-use std::time::{SystemTime, UNIX_EPOCH};
+//! What can need attention.
 
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use crate::flink::job_details::millis;
-use crate::flink::wire::{Job, JobState};
+use super::time::HOUR;
+use crate::flink::job_details::bounded;
+use crate::flink::wire::text;
+use crate::flink::{ClusterName, JobId};
 
-pub(super) const SECOND: i64 = 1000;
-pub(super) const MINUTE: i64 = 60 * SECOND;
+/// Unless a job or an application of the same name starts sooner.
+pub(super) const FAILED_FOR: i64 = HOUR;
+pub(super) const LOST_FOR: i64 = 24 * HOUR;
 
 /// The one that best explains the others comes first.
 #[derive(
@@ -22,53 +23,123 @@ pub(super) const MINUTE: i64 = 60 * SECOND;
     Ord,
     Serialize,
     Deserialize,
+    EnumString,
     IntoStaticStr,
     VariantArray,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum JobProblem {
+pub enum ProblemKind {
+    SiteDown,
+    ClusterDown,
+    NotRunning,
+    Lost,
     RestartLoop,
     TasksNotRunning,
     CheckpointsStalled,
     Failed,
 }
 
-impl JobProblem {
+impl ProblemKind {
     pub fn name(self) -> &'static str {
         self.into()
     }
-}
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct JobProblems([bool; JobProblem::VARIANTS.len()]);
-
-impl JobProblems {
-    pub const NONE: Self = Self([false; JobProblem::VARIANTS.len()]);
-
-    pub fn has(self, problem: JobProblem) -> bool {
-        self.0[problem as usize]
-    }
-
-    pub fn set(&mut self, problem: JobProblem, has: bool) {
-        self.0[problem as usize] = has;
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = JobProblem> {
-        JobProblem::VARIANTS
-            .iter()
-            .copied()
-            .filter(move |problem| self.has(*problem))
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::SiteDown => "Site down",
+            Self::ClusterDown => "Cluster down",
+            Self::NotRunning => "Not running",
+            Self::Lost => "Lost",
+            Self::RestartLoop => "Restart loop",
+            Self::TasksNotRunning => "Tasks not running",
+            Self::CheckpointsStalled => "Checkpoints stalled",
+            Self::Failed => "Failed",
+        }
     }
 }
 
-pub fn unix_millis() -> i64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_millis() as i64
+/// What has the problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProblemSubject {
+    Job,
+    Application,
+    /// A FlinkDeployment or a FlinkSessionJob.
+    Deployment,
+    Cluster,
+    Site,
 }
 
-pub(super) fn has_failed_recently(job: &Job) -> bool {
-    job.state == JobState::Failed && unix_millis() - millis(job.end_time) < 60 * MINUTE
+/// An entry of the list of problems. It is part of `/export`, so a field may be added but not
+/// changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub subject: ProblemSubject,
+    /// `None` for a site.
+    #[serde(skip)]
+    pub cluster: Option<ClusterName>,
+    /// For a deployment, the job that it last ran, if the gateway has it.
+    pub job: Option<JobId>,
+    #[serde(deserialize_with = "text::<_, 4096>")]
+    pub name: Box<str>,
+    /// On the gateway's clock.
+    #[serde(deserialize_with = "bounded")]
+    pub since: i64,
+    pub reason: String,
+}
+
+impl Problem {
+    /// Its place on the fleet page, relative to that page.
+    pub fn link(&self) -> String {
+        match (&self.cluster, self.job) {
+            (Some(cluster), Some(job)) => format!("?job={job}&on={cluster}"),
+            (Some(cluster), None) => format!("?cluster={cluster}"),
+            (None, _) => String::new(),
+        }
+    }
+
+    /// Without the job that a deployment last ran, which comes and goes while the problem stays.
+    pub fn steady(self) -> Self {
+        Self {
+            job: self.job.filter(|_| self.subject == ProblemSubject::Job),
+            ..self
+        }
+    }
+}
+
+/// A job's problems, each with its start on the gateway's clock.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProblemSet(Vec<(ProblemKind, i64)>);
+
+impl ProblemSet {
+    pub const NONE: Self = Self(Vec::new());
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, kind: ProblemKind) -> bool {
+        self.since(kind).is_some()
+    }
+
+    pub fn since(&self, wanted: ProblemKind) -> Option<i64> {
+        let (_, since) = self.iter().find(|(kind, _)| *kind == wanted)?;
+        Some(since)
+    }
+
+    /// A problem that it has already keeps its start.
+    pub fn set(&mut self, kind: ProblemKind, has: bool, since: i64) {
+        if !has {
+            self.0.retain(|(other, _)| *other != kind);
+        } else if !self.has(kind) {
+            self.0.push((kind, since));
+            self.0.sort();
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ProblemKind, i64)> {
+        self.0.iter().copied()
+    }
 }

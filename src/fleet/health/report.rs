@@ -1,18 +1,15 @@
 //! A job's health as it is shown: its summary, judged against the state of its cluster.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use serde::Serialize;
 use strum::EnumString;
 
-use super::problem::{JobProblem, JobProblems, has_failed_recently};
+use super::problem::{FAILED_FOR, ProblemKind, ProblemSet};
 use super::summary::{CheckpointMode, Summary};
+use super::time::unix_millis;
 use crate::flink::job_details::millis;
-use crate::flink::wire::Job;
-
-/// A missed poll or two does not take back a problem.
-const PROBLEMS_OUTLAST_SILENCE: Duration = Duration::from_secs(60);
+use crate::flink::wire::{Job, JobState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, EnumString)]
 #[serde(rename_all = "lowercase")]
@@ -25,10 +22,10 @@ pub enum Verdict {
 
 pub struct Report<'a> {
     pub verdict: Verdict,
-    /// Milliseconds since the last good checkpoint, or else since the job's start. `None` unless
-    /// the job should be making checkpoints.
+    /// Milliseconds from the last good checkpoint, or else from the job's start, to when its
+    /// checkpoints were read. `None` unless the job should be making checkpoints.
     pub checkpoint_age: Option<i64>,
-    problems: JobProblems,
+    problems: ProblemSet,
     summary: Option<Cow<'a, Summary>>,
 }
 
@@ -36,25 +33,19 @@ impl<'a> Report<'a> {
     pub const ARCHIVED: Self = Self {
         verdict: Verdict::Ok,
         checkpoint_age: None,
-        problems: JobProblems::NONE,
+        problems: ProblemSet::NONE,
         summary: None,
     };
 
-    /// `silence` is for how long the cluster has been down, if it is.
-    pub fn of(job: &Job, summary: Option<Cow<'a, Summary>>, silence: Option<Duration>) -> Self {
+    /// A job that is not in sight keeps its problems, but cannot be called well.
+    pub fn of(job: &Job, summary: Option<Cow<'a, Summary>>, is_in_sight: bool) -> Self {
         let is_live = job.state.is_live();
-        let is_outdated = is_live && silence.is_some_and(|time| time > PROBLEMS_OUTLAST_SILENCE);
-        let mut problems = match &summary {
-            Some(summary) if !is_outdated => summary.problems(),
-            _ => JobProblems::NONE,
+        let problems = match &summary {
+            Some(summary) => summary.problems(),
+            None => problems_in_the_list(job),
         };
-        // A summary leaves out a failure that has been dealt with. Without one, any failure counts.
-        let may_have_failed = summary.is_none() || problems.has(JobProblem::Failed);
-        let has_failed = may_have_failed && has_failed_recently(job);
-        problems.set(JobProblem::Failed, has_failed);
-
-        let is_known = silence.is_none() && summary.as_deref().is_some_and(Summary::is_known);
-        let verdict = if problems != JobProblems::NONE {
+        let is_known = is_in_sight && summary.as_deref().is_some_and(Summary::is_known);
+        let verdict = if !problems.is_empty() {
             Verdict::Sick
         } else if is_known || !is_live {
             Verdict::Ok
@@ -74,7 +65,12 @@ impl<'a> Report<'a> {
         self.summary.as_deref()
     }
 
-    pub fn problems(&self) -> impl Iterator<Item = JobProblem> + use<> {
+    pub fn problems(&self) -> impl Iterator<Item = ProblemKind> {
+        self.problems.iter().map(|(kind, _)| kind)
+    }
+
+    /// Each with its start, on the gateway's clock.
+    pub fn problems_since(&self) -> impl Iterator<Item = (ProblemKind, i64)> {
         self.problems.iter()
     }
 
@@ -83,13 +79,21 @@ impl<'a> Report<'a> {
     }
 }
 
+/// For a job that is not followed.
+fn problems_in_the_list(job: &Job) -> ProblemSet {
+    let end = millis(job.end_time);
+    let has_failed = job.state == JobState::Failed && unix_millis() - end < FAILED_FOR;
+    let mut problems = ProblemSet::NONE;
+    problems.set(ProblemKind::Failed, has_failed, end);
+    problems
+}
+
 fn checkpoint_age(job: &Job, summary: &Summary) -> Option<i64> {
-    let is_expected = job.state.is_live()
-        && summary.checkpointing == CheckpointMode::On
-        && summary.checkpoints_read().is_some();
-    let progress = match summary.last_checkpoint {
+    let is_expected = job.state.is_live() && summary.checkpointing == CheckpointMode::On;
+    let read = summary.checkpoints_read().filter(|_| is_expected)?;
+    let progress = match &summary.last_checkpoint {
         Some(checkpoint) => checkpoint.timestamp,
         None => millis(job.start_time),
     };
-    is_expected.then(|| (summary.now - progress).max(0))
+    Some((read - progress).max(0))
 }

@@ -1,9 +1,12 @@
-//! When a problem begins and when it ends. Each ends only on a sign of recovery, so that a verdict
-//! does not flap.
+//! When a listed job's problem begins and when it ends.
+//!
+//! Each ends only on a sign of recovery, so that a verdict does not flap. None begins while another
+//! explains it, so that one fault has one name.
 
 use super::facts::{Checkpointing, Facts};
-use super::problem::{JobProblem, MINUTE, SECOND};
-use crate::flink::job_details::{AttemptStatus, CheckpointStats, ExceptionHistory};
+use super::problem::ProblemKind::{self, CheckpointsStalled, RestartLoop, TasksNotRunning};
+use super::time::{MINUTE, SECOND};
+use crate::flink::job_details::{AttemptStatus, CheckpointStats, Exception, ExceptionHistory};
 use crate::flink::wire::{Job, JobState};
 
 /// Three failures within this time are a loop.
@@ -12,44 +15,68 @@ const LOOP_WINDOW: i64 = 15 * MINUTE;
 const WAIT_FOR_SLOTS: i64 = 90 * SECOND;
 /// Restoring a large state takes long.
 const WAIT_FOR_START: i64 = 15 * MINUTE;
-const STEADY: i64 = 30 * SECOND;
+/// After three minutes, Flink kills a TaskManager whose task will not stop.
+const WAIT_FOR_END: i64 = 4 * MINUTE;
+pub(super) const STEADY: i64 = 30 * SECOND;
 const SHORTEST_STALL: i64 = 45 * SECOND;
 /// Older facts say nothing of the present.
 const OUTDATED: i64 = 10 * MINUTE;
 
 impl Facts {
-    pub(super) fn judge_poll(&mut self, job: &Job) {
+    pub(super) fn judge_poll(&mut self, job: &Job, wall: i64, cluster_offset: i64) {
         if self.state.is_live() && !job.state.is_live() {
             // Its savepoint or its exception is wanted now, and a run ends only once.
             self.due = Default::default();
         }
-        self.note_poll(job);
-        if !job.state.is_live() {
-            self.problems = Default::default();
-            return;
+        self.note_poll(job, wall, cluster_offset);
+        if job.state.is_live() {
+            self.judge_restarts();
+            self.judge_tasks();
+        } else {
+            for kind in [RestartLoop, TasksNotRunning, CheckpointsStalled] {
+                self.set(kind, false);
+            }
         }
-        self.judge_tasks();
-        self.judge_restarts();
     }
 
     pub fn judge_exceptions(&mut self, history: ExceptionHistory) {
         self.note_exceptions(history);
-        self.judge_restarts();
+        if self.state.is_live() {
+            self.judge_restarts();
+        }
     }
 
-    pub fn judge_checkpoints(&mut self, stats: CheckpointStats) {
-        let before = self.last_checkpoint;
-        self.note_checkpoints(stats);
-        let goes_on =
-            self.problems.has(JobProblem::CheckpointsStalled) && self.last_checkpoint == before;
-        self.problems.set(
-            JobProblem::CheckpointsStalled,
-            goes_on || self.state.is_live() && self.has_stalled(),
-        );
+    pub fn judge_checkpoints(&mut self, stats: CheckpointStats, wall: i64) {
+        let before = self.last_checkpoint.clone();
+        self.note_checkpoints(stats, wall);
+        let is_stalled = if self.problems.has(CheckpointsStalled) {
+            // A job that checkpoints restart has not recovered with one that gets through.
+            self.last_checkpoint == before || self.is_looping() && self.fails_for_checkpoints()
+        } else {
+            let is_explained = self.problems.has(RestartLoop) || self.problems.has(TasksNotRunning);
+            !is_explained && self.has_stalled()
+        };
+        self.set(CheckpointsStalled, is_stalled && self.state.is_live());
         self.hasten_if_suspect();
     }
 
+    fn set(&mut self, kind: ProblemKind, has: bool) {
+        self.problems.set(kind, has, self.wall());
+    }
+
     fn judge_restarts(&mut self) {
+        if self.problems.has(RestartLoop) {
+            // Flink lists a failure only once the job has started again.
+            let may_go_on = self.running_since.is_none() || self.may_have_new_exceptions();
+            self.set(RestartLoop, may_go_on || self.is_looping());
+        } else if self.is_looping() && self.fails_for_checkpoints() {
+            self.set(CheckpointsStalled, true);
+        } else {
+            self.set(RestartLoop, self.is_looping());
+        }
+    }
+
+    fn is_looping(&self) -> bool {
         let mut until = i64::MIN;
         for three in self.failures.windows(3) {
             if three[2] - three[0] <= LOOP_WINDOW || three[2] <= until {
@@ -58,24 +85,39 @@ impl Facts {
                 until = until.max(three[2] + (4 * longest_gap).clamp(MINUTE, LOOP_WINDOW));
             }
         }
-        // Flink lists a failure only once the job has started again.
-        let may_go_on = self.running_since.is_none() || self.may_have_new_exceptions();
-        let is_looping =
-            self.now < until || self.problems.has(JobProblem::RestartLoop) && may_go_on;
-        self.problems
-            .set(JobProblem::RestartLoop, is_looping && self.state.is_live());
+        self.now < until
+    }
+
+    /// The exception of its last restart, unless that was the loss of its JobManager.
+    fn last_cause(&self) -> Option<&Exception> {
+        let last = self.last_exception.as_ref();
+        last.filter(|last| Some(last.timestamp) > self.came_back)
+    }
+
+    fn fails_for_checkpoints(&self) -> bool {
+        self.last_cause().is_some_and(Exception::is_for_checkpoints)
     }
 
     fn judge_tasks(&mut self) {
-        let was_named = self.problems.has(JobProblem::TasksNotRunning);
-        if self
-            .running_since
-            .is_some_and(|since| !was_named || self.now - since >= STEADY)
-        {
+        let was_named = self.problems.has(TasksNotRunning);
+        let has_recovered = |since| !was_named || self.now - since >= STEADY;
+        let is_batch = matches!(self.checkpointing, Checkpointing::Batch);
+        // A batch job's stages run one after another.
+        if is_batch || self.running_since.is_some_and(has_recovered) {
             self.not_running_since = None;
         }
+        let is_ending = matches!(self.state, JobState::Cancelling | JobState::Failing);
+        if is_ending && self.now - self.modified >= WAIT_FOR_END {
+            self.not_running_since.get_or_insert(self.modified);
+            return self.set(TasksNotRunning, true);
+        }
+
         let waits_for_slots = match self.state {
-            JobState::Created | JobState::Restarting => true,
+            JobState::Created => true,
+            // Otherwise it only waits out the pause that its restart strategy sets.
+            JobState::Restarting => self
+                .last_cause()
+                .is_some_and(Exception::is_for_lack_of_slots),
             JobState::Running => self.tasks.created > 0 || self.tasks.scheduled > 0,
             _ => false,
         };
@@ -83,57 +125,69 @@ impl Facts {
             self.last_starting = self.now;
         }
         // Time spent restoring state was no wait for slots.
-        let waits_for_slots = waits_for_slots && self.now - self.last_starting >= WAIT_FOR_SLOTS;
-        let has_waited = |limit| {
-            self.not_running_since
-                .is_some_and(|since| was_named || self.now - since >= limit)
+        let limit = if waits_for_slots && self.now - self.last_starting >= WAIT_FOR_SLOTS {
+            WAIT_FOR_SLOTS
+        } else {
+            WAIT_FOR_START
         };
-        let is_named = match self.checkpointing {
-            // Its stages run one after another.
-            Checkpointing::Batch => false,
-            Checkpointing::Unknown => {
-                self.state == JobState::Initializing && has_waited(WAIT_FOR_START)
-            }
-            _ => has_waited(if waits_for_slots {
-                WAIT_FOR_SLOTS
-            } else {
-                WAIT_FOR_START
-            }),
-        };
-        self.problems.set(JobProblem::TasksNotRunning, is_named);
+        let may_begin = !self.problems.has(RestartLoop) && !self.is_looping() && self.can_tell();
+        let has_waited = |since| was_named || may_begin && self.now - since >= limit;
+        self.set(
+            TasksNotRunning,
+            self.not_running_since.is_some_and(has_waited),
+        );
+    }
+
+    /// Whether enough has been read to rule out a batch job and a restart loop.
+    fn can_tell(&self) -> bool {
+        let has_tried_exceptions = self.exceptions_read.is_some() || self.has_failed_to_read;
+        match self.checkpointing {
+            // Nothing can be read of it yet.
+            _ if self.state == JobState::Initializing => true,
+            Checkpointing::Unknown | Checkpointing::Batch => false,
+            Checkpointing::Off => self.knows_type && has_tried_exceptions,
+            Checkpointing::On(_) => has_tried_exceptions,
+        }
     }
 
     fn has_stalled(&self) -> bool {
         let Checkpointing::On(config) = self.checkpointing else {
             return false;
         };
-        if self.tasks.finished > 0 && !config.checkpoints_after_tasks_finish {
-            return false;
-        }
         let progress = self.last_progress();
         let is_older = |time: i64, limit: i64| self.now - time > limit.max(SHORTEST_STALL);
         let overdue = 2 * config.period() + config.timeout;
         // Time spent starting or rescaling does not count.
         let expected_since = self.running_since.map(|since| since.max(progress));
+
+        // Nor do the checkpoints that a crash took with it.
+        let crash = self.last_cause().filter(|last| !last.is_for_checkpoints());
+        let counts_from = crash.map_or(progress, |crash| crash.timestamp.max(progress));
         let failed = self.attempts.iter().filter(|attempt| {
             attempt.status == AttemptStatus::Failed
                 && !attempt.is_savepoint
-                && attempt.began > progress
+                && attempt.began > counts_from
         });
-        let failing_since = failed
-            .clone()
-            .map(|attempt| attempt.began)
-            .chain(expected_since)
-            .min();
-        // By default a timeout restarts the job, which must not start the wait anew.
-        let has_timed_out = self
-            .checkpoint_failure
-            .as_ref()
-            .is_some_and(|failure| failure.message.contains("expired"));
+        let first_failed = failed.clone().next().map(|attempt| attempt.began);
+        let failing_since = first_failed.into_iter().chain(expected_since).min();
+        let failures = failed.count().max(self.failed_while_running as usize);
+        let cannot_begin = self.tasks.finished > 0
+            && !config.checkpoints_after_tasks_finish
+            && self.failed_checkpoints > 0;
+        let keeps_failing = failures >= 3 || cannot_begin;
 
-        expected_since.is_some_and(|since| is_older(since, overdue))
+        // A job may put checkpoints off for any time while it works through a backlog, and Flink
+        // does not say so. Age alone therefore proves nothing.
+        let hangs = (self.pending_since).is_some_and(|since| is_older(since, config.timeout));
+        let has_tried = failures > 0 || hangs;
+        // By default a timeout restarts the job, which must not start the wait anew.
+        let has_timed_out = self.checkpoint_failure.as_ref().is_some_and(|failure| {
+            failure.timestamp > counts_from && failure.message.contains("expired")
+        });
+
+        has_tried && expected_since.is_some_and(|since| is_older(since, overdue))
             || has_timed_out && is_older(progress, overdue)
-            || failed.count() >= 3
+            || keeps_failing
                 && failing_since.is_some_and(|since| is_older(since, 2 * config.period()))
     }
 
@@ -142,7 +196,8 @@ impl Facts {
         let is_recent = |time: Option<i64>| time.is_some_and(|time| self.now - time < OUTDATED);
         let has_checkpoints = match self.checkpointing {
             Checkpointing::Unknown => false,
-            Checkpointing::Batch | Checkpointing::Off => true,
+            Checkpointing::Batch => true,
+            Checkpointing::Off => self.knows_type || self.running_since.is_some(),
             Checkpointing::On(_) => {
                 is_recent(self.checkpoints_read) && self.failed_checkpoint_reads < 2
             }

@@ -7,7 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::facts::{Checkpointing, Facts, REMEMBERED};
-use super::problem::{JobProblem, JobProblems};
+use super::problem::{ProblemKind, ProblemSet};
+use super::time::unix_millis;
 use crate::flink::job_details::{
     Attempt, Checkpoint, CheckpointFailure, Exception, Savepoint, bounded, millis,
 };
@@ -23,16 +24,23 @@ pub enum Detail {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Summary {
-    /// At the last poll.
+    /// When the job was last seen in a list.
     #[serde(deserialize_with = "bounded")]
     pub now: i64,
+    /// By how much the JobManager's clock is ahead of the gateway's.
+    clock_offset: i64,
     known: bool,
     /// `None` if a newer site names one that this gateway does not know.
     #[serde(deserialize_with = "lenient")]
-    problems: Option<Box<[JobProblem]>>,
+    problems: Option<Box<[ProblemKind]>>,
     pub restarts: Option<u32>,
+    /// The job has failed faster than it was read, so `restarts` is only a lower bound.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_restarts: bool,
     #[serde(deserialize_with = "lenient")]
     pub checkpointing: CheckpointMode,
+    /// `None` unless checkpointing is on.
+    pub checkpoint_interval: Option<i64>,
     checkpoints_read: Option<i64>,
     pub last_checkpoint: Option<Checkpoint>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,8 +50,9 @@ pub struct Summary {
     trouble: Option<Box<Trouble>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::EnumString)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum CheckpointMode {
     #[default]
     Unknown,
@@ -55,17 +64,23 @@ pub enum CheckpointMode {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct Trouble {
+    /// The start of each of `problems`, on the gateway's clock.
+    since: Box<[i64]>,
+    came_back: Option<i64>,
     not_running_since: Option<i64>,
     checkpoint_failure: Option<CheckpointFailure>,
     last_exception: Option<Exception>,
     attempts: Box<[Attempt]>,
+    observed: Box<[(i64, i64)]>,
     failures: Box<[i64]>,
 }
 
 impl Trouble {
     fn of(facts: &Facts, detail: Detail) -> Option<Self> {
-        let is_stuck = facts.problems.has(JobProblem::TasksNotRunning);
+        let is_stuck = facts.problems.has(ProblemKind::TasksNotRunning);
         let mut trouble = Self {
+            since: facts.problems.iter().map(|(_, since)| since).collect(),
+            came_back: facts.came_back,
             not_running_since: facts.not_running_since.filter(|_| is_stuck),
             checkpoint_failure: facts.checkpoint_failure.clone(),
             ..Self::default()
@@ -73,6 +88,7 @@ impl Trouble {
         if detail == Detail::Full {
             trouble.last_exception = facts.last_exception.clone();
             trouble.attempts = facts.attempts.as_slice().into();
+            trouble.observed = facts.observed.as_slice().into();
             trouble.failures = facts.failures.as_slice().into();
             return Some(trouble);
         }
@@ -80,8 +96,9 @@ impl Trouble {
             timestamp: last.timestamp,
             stacktrace: last.message().into(),
             task: Box::default(),
+            task_manager: Box::default(),
         });
-        let has_any = trouble.not_running_since.is_some()
+        let has_any = !trouble.since.is_empty()
             || trouble.checkpoint_failure.is_some()
             || trouble.last_exception.is_some();
         has_any.then_some(trouble)
@@ -92,9 +109,15 @@ impl Summary {
     pub(super) fn of(facts: &Facts, detail: Detail) -> Self {
         Self {
             now: facts.now,
+            clock_offset: facts.clock_offset,
             known: facts.is_known(),
-            problems: Some(facts.problems.iter().collect()),
+            problems: Some(facts.problems.iter().map(|(kind, _)| kind).collect()),
             restarts: facts.restarts(),
+            has_more_restarts: facts.has_lost_count,
+            checkpoint_interval: match facts.checkpointing {
+                Checkpointing::On(config) => Some(config.interval),
+                _ => None,
+            },
             checkpointing: match facts.checkpointing {
                 Checkpointing::Unknown => CheckpointMode::Unknown,
                 Checkpointing::Batch => CheckpointMode::Batch,
@@ -102,7 +125,7 @@ impl Summary {
                 Checkpointing::On(_) => CheckpointMode::On,
             },
             checkpoints_read: facts.checkpoints_read,
-            last_checkpoint: facts.last_checkpoint,
+            last_checkpoint: facts.last_checkpoint.clone(),
             last_savepoint: facts.last_savepoint.clone(),
             trouble: Trouble::of(facts, detail).map(Box::new),
         }
@@ -113,12 +136,28 @@ impl Summary {
         self.known && self.problems.is_some()
     }
 
-    pub(super) fn problems(&self) -> JobProblems {
-        let mut problems = JobProblems::NONE;
-        for problem in self.problems.iter().flatten() {
-            problems.set(*problem, true);
+    pub(super) fn problems(&self) -> ProblemSet {
+        let mut problems = ProblemSet::NONE;
+        let mut starts = self.trouble.iter().flat_map(|trouble| &trouble.since);
+        for kind in self.problems.iter().flatten() {
+            // A site of an older release sends no starts.
+            problems.set(
+                *kind,
+                true,
+                starts.next().map_or(self.now, |it| millis(*it)),
+            );
         }
         problems
+    }
+
+    /// The JobManager's clock at this moment. It goes on while the cluster is down.
+    pub fn present(&self) -> i64 {
+        millis(unix_millis().saturating_add(self.clock_offset))
+    }
+
+    /// When the job last came back under its id on a new JobManager.
+    pub(super) fn came_back(&self) -> Option<i64> {
+        self.trouble.as_ref()?.came_back
     }
 
     pub fn checkpoints_read(&self) -> Option<i64> {
@@ -144,6 +183,12 @@ impl Summary {
     pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
         let all = self.trouble.iter().flat_map(|trouble| &trouble.attempts);
         all.take(REMEMBERED)
+    }
+
+    /// The spans in which no attempt was missed, in the same way.
+    pub fn observed(&self) -> impl Iterator<Item = (i64, i64)> {
+        let all = self.trouble.iter().flat_map(|trouble| &trouble.observed);
+        (all.take(REMEMBERED)).map(|(from, to)| (millis(*from), millis(*to)))
     }
 
     /// The times of its failures, in the same way.

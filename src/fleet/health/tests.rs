@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::problem::JobProblem::{self, *};
-use super::{Check, Checkpointing, Detail, Report, Tracker, Verdict};
+use super::problem::ProblemKind::{self, *};
+use super::{Check, Checkpointing, Detail, Owners, Report, Tracker, Verdict};
 use crate::flink::wire::Job;
 
 /// In seconds, as are all times here.
@@ -39,7 +39,7 @@ fn parse<T: DeserializeOwned>(value: Value) -> T {
 
 fn report(tracker: &Tracker, job: &Job) -> Report<'static> {
     let summary = tracker.summary(job, Detail::Brief);
-    Report::of(job, summary.map(Cow::Owned), None)
+    Report::of(job, summary.map(Cow::Owned), true)
 }
 
 fn at(time: i64) -> i64 {
@@ -82,13 +82,13 @@ impl Life {
 
     /// Watches it from `from` to `to`. Gives each change of its problems with the time, and the
     /// number of requests.
-    async fn watch(&self, from: i64, to: i64) -> (Vec<(i64, Vec<JobProblem>)>, usize) {
+    async fn watch(&self, from: i64, to: i64) -> (Vec<(i64, Vec<ProblemKind>)>, usize) {
         let tracker = Tracker::default();
-        let mut changes = vec![(0, Vec::<JobProblem>::new())];
+        let mut changes = vec![(0, Vec::<ProblemKind>::new())];
         let mut requests = 0;
         for now in (from..to).step_by(10) {
             let job = self.job(now);
-            tracker.follow(std::slice::from_ref(&job));
+            tracker.follow(std::slice::from_ref(&job), Owners::default(), at(now));
             while let Some((run, check)) = tracker.take_due() {
                 requests += 1;
                 let past = self.failures.iter().rev().filter(|time| **time <= now);
@@ -100,19 +100,20 @@ impl Life {
                         facts.note_checkpoint_config(parse(config));
                     }
                     (Check::Checkpoints, _) => {
-                        facts.judge_checkpoints(parse(self.checkpoints(now)))
+                        facts.judge_checkpoints(parse(self.checkpoints(now)), at(now))
                     }
                     (Check::Exceptions, _) => {
                         let entry = |time: &i64| json!({"timestamp": at(*time)});
                         let entries: Value = past.take(16).map(entry).collect();
                         facts.judge_exceptions(parse(json!({"entries": entries})));
                     }
-                    (Check::Restarts, _) => facts.note_restarts(past.count() as u32),
+                    (Check::Restarts, _) => facts.note_restarts(past.count() as u32, at(now)),
+                    (Check::JobType, _) => facts.note_type(None),
                 });
             }
             let report = report(&tracker, &job);
             assert!(report.verdict != Verdict::Unknown || now < 30, "at {now}");
-            let problems: Vec<JobProblem> = report.problems().collect();
+            let problems: Vec<ProblemKind> = report.problems().collect();
             if changes.last().unwrap().1 != problems {
                 changes.push((now, problems));
             }
@@ -122,7 +123,7 @@ impl Life {
     }
 
     /// It is named once and cleared once, each within its times.
-    async fn assert_sick(&self, problem: JobProblem, named: [i64; 2], cleared: [i64; 2]) {
+    async fn assert_sick(&self, problem: ProblemKind, named: [i64; 2], cleared: [i64; 2]) {
         let (changes, _) = self.watch(5, cleared[1] + 600).await;
         let [(first, problems), (last, none)] = &changes[..] else {
             panic!("{changes:?}")
@@ -142,7 +143,7 @@ async fn a_restart_loop_stays_named_whatever_its_pace() {
         ..HEALTHY
     };
     every(5, 900)
-        .assert_sick(RestartLoop, [15, 60], [960, 1000])
+        .assert_sick(RestartLoop, [15, 70], [950, 1000])
         .await;
     every(400, 4000)
         .assert_sick(RestartLoop, [1200, 1240], [4900, 4940])
@@ -155,7 +156,7 @@ async fn a_restart_loop_stays_named_whatever_its_pace() {
         failures,
         ..HEALTHY
     }
-    .assert_sick(RestartLoop, [18, 60], [600, 750])
+    .assert_sick(RestartLoop, [18, 90], [600, 750])
     .await;
 }
 
@@ -189,7 +190,7 @@ async fn checkpoints_that_fail_or_never_end_are_named_until_one_completes() {
         .assert_sick(CheckpointsStalled, [330, 420], [900, 940])
         .await;
     let hanging = Life {
-        checkpoint: |time| (time >= 1500).then_some(true),
+        checkpoint: |time| (time >= 1500 || time % 600 == 0).then_some(time >= 1500),
         ..HEALTHY
     };
     hanging
@@ -295,7 +296,7 @@ async fn ordinary_lives_raise_nothing_and_cost_about_one_request_a_minute() {
 
 #[test]
 fn a_failure_stays_dealt_with_when_the_rerun_has_finished() {
-    let now = super::problem::unix_millis();
+    let now = super::unix_millis();
     let run = |id: &str, state: &str, start: i64| -> Job {
         parse(
             json!({"jid": id.repeat(32), "name": "nightly", "state": state,
@@ -308,7 +309,7 @@ fn a_failure_stays_dealt_with_when_the_rerun_has_finished() {
         run("2", "FINISHED", now - 50),
     ];
     for (listed, expected) in [(1, vec![Failed]), (2, vec![])] {
-        tracker.follow(&jobs[..listed]);
+        tracker.follow(&jobs[..listed], Owners::default(), now);
         assert_eq!(
             report(&tracker, &jobs[0]).problems().collect::<Vec<_>>(),
             expected
@@ -319,12 +320,12 @@ fn a_failure_stays_dealt_with_when_the_rerun_has_finished() {
 #[test]
 fn empty_statistics_forget_no_checkpoint_and_unreadable_ones_make_a_job_unknown() {
     let mut facts = super::facts::Facts::default();
-    facts.judge_poll(&HEALTHY.job(100));
+    facts.judge_poll(&HEALTHY.job(100), at(100), 0);
     facts.note_checkpoint_config(parse(json!({"interval": 10_000, "timeout": 600_000})));
     facts.judge_exceptions(parse(json!({"entries": []})));
     [100, 0]
         .into_iter()
-        .for_each(|time| facts.judge_checkpoints(parse(HEALTHY.checkpoints(time))));
+        .for_each(|time| facts.judge_checkpoints(parse(HEALTHY.checkpoints(time)), at(100)));
     assert_eq!((facts.last_progress(), facts.is_known()), (at(100), true));
     (0..2).for_each(|_| facts.note_unreadable_checkpoints());
     assert!(!facts.is_known());
@@ -356,7 +357,10 @@ fn a_read_that_flinks_cache_may_have_served_is_not_an_ended_jobs_last() {
                 ..HEALTHY
             }
             .job(100),
+            at(100),
+            0,
         );
+        facts.is_of_interest = true;
         facts.checkpoints_read = Some(at(read_after));
         facts
             .due_checks(tokio::time::Instant::now())
@@ -373,7 +377,7 @@ fn a_job_that_is_first_seen_before_it_has_tasks_is_not_sick() {
         let job = parse(job);
         let mut facts = super::facts::Facts::default();
         facts.note_checkpoint_config(parse(json!({"interval": 10_000, "timeout": 600_000})));
-        facts.judge_poll(&job);
+        facts.judge_poll(&job, at(0), 0);
         assert!(!facts.problems.has(TasksNotRunning), "{state}");
     }
 }

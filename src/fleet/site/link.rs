@@ -36,7 +36,7 @@ pub(super) const REFRESH_TIMEOUT: Duration = LONG_WAIT.saturating_add(Duration::
 /// For the call under way, and then for the request's own.
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 /// The page is shown without a job's details rather than wait longer.
-const DETAILS_TIMEOUT: Duration = Duration::from_secs(1);
+const DETAILS_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Site {
     pub state: Arc<SiteState>,
@@ -181,6 +181,7 @@ impl Site {
     ) -> Result<Listing, ListError> {
         let asked = Instant::now();
         query.url = self.url();
+        query.problems = true;
         let query = serde_urlencoded::to_string(query).unwrap_or_default();
         let request = http::Request::get(format!("/export?{query}"))
             .header(ACCEPT_ENCODING, "gzip")
@@ -296,6 +297,8 @@ fn with_health_of(newer: &Status, older: Status) -> Option<Status> {
     let has_same_jobs = ids.eq(newer.jobs.iter().map(|job| job.jid));
     has_same_jobs.then(|| Status {
         health: older.health,
+        gone: older.gone,
+        problems: older.problems,
         managed: older.managed,
         size: older.size,
         ..newer.clone()

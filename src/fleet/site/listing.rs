@@ -20,10 +20,11 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::wire::{ClusterLine, Line, ResourceLine};
-use crate::fleet::health::Summary;
+use crate::fleet::health::{Problem, Summary};
 use crate::fleet::memory::{NO_MEMORY, cost};
 use crate::fleet::status::{HealthSource, Status, TOO_MANY_JOBS};
 use crate::flink::ClusterName;
+use crate::flink::job_details::millis;
 use crate::flink::operator::Managed;
 use crate::flink::wire::{Application, Job, MOST_ENTRIES};
 use crate::service::body::Response;
@@ -118,7 +119,7 @@ pub(super) async fn read(
             Err(_) => match (kind_of(&text).as_deref(), &mut current) {
                 (Some("job"), Some(draft)) => draft.line.has_unreadable_jobs = true,
                 (Some("application"), Some(draft)) => draft.line.has_applications = false,
-                (Some("resource"), Some(_)) => {}
+                (Some("resource" | "gone" | "problem"), Some(_)) => {}
                 (None | Some("cluster" | "job" | "application" | "resource" | "end"), _) => {
                     return Err(ListError::Unreadable);
                 }
@@ -177,6 +178,9 @@ struct DraftEntries {
     summaries: Vec<Option<Summary>>,
     applications: Vec<Application>,
     resources: Vec<ResourceLine>,
+    gone: Vec<Job>,
+    gone_summaries: Vec<Option<Summary>>,
+    problems: Vec<Problem>,
     size: usize,
     charge: Charge,
 }
@@ -189,6 +193,10 @@ impl DraftEntries {
             }
             Line::Application(application) => push(&mut self.applications, application)?,
             Line::Resource(resource) => push(&mut self.resources, resource)?,
+            Line::Gone(job, summary) => {
+                push(&mut self.gone, job)? + push(&mut self.gone_summaries, summary)?
+            }
+            Line::Problem(problem) => push(&mut self.problems, problem)?,
             Line::Cluster(_) | Line::End { .. } => 0,
         };
         self.size += size;
@@ -214,6 +222,9 @@ impl ClusterDraft {
             summaries: Vec::new(),
             applications: Vec::new(),
             resources: Vec::new(),
+            gone: Vec::new(),
+            gone_summaries: Vec::new(),
+            problems: Vec::new(),
             size: 0,
             charge: payer.no_charge(Resource::Memory),
         };
@@ -236,7 +247,10 @@ impl ClusterDraft {
         let line = self.line;
         let before_asking = |millis: u32| asked.checked_sub(Duration::from_millis(millis.into()));
         let mut status = Status {
-            size: MEMORY_PER_CLUSTER + line.error.len(),
+            size: MEMORY_PER_CLUSTER + cost(&line),
+            down_since: line.down_since.map(millis),
+            labels: line.labels,
+            addresses: line.addresses.into(),
             error: (!line.error.is_empty()).then(|| line.error.into()),
             polled: line.polled_ms.and_then(before_asking),
             responded: line.age_ms.and_then(before_asking),
@@ -256,7 +270,14 @@ impl ClusterDraft {
         };
         status.size += entries.size;
         status.jobs = entries.jobs.into();
-        status.health = HealthSource::Reported(entries.summaries.into());
+        status.gone = entries.gone.into();
+        let summaries = entries.summaries.into_iter().chain(entries.gone_summaries);
+        status.health = HealthSource::Reported(summaries.collect());
+        let on_this_cluster = |problem| Problem {
+            cluster: Some(cluster.clone()),
+            ..problem
+        };
+        status.problems = entries.problems.into_iter().map(on_this_cluster).collect();
         status.applications = entries.applications.into();
         if !entries.resources.is_empty() {
             let resources = entries.resources.into_iter();
@@ -300,7 +321,7 @@ mod tests {
         let odd_job = r#"{"job":[{"jid":7},null]}"#;
         let odd_health = JOB.replace("null", r#"{"restarts":"many"}"#);
         let odd_cluster = r#" {"cluster":{"name":7}}"#;
-        let unknown = r#"{"problem":{}}"#;
+        let unknown = r#"{"novelty":{}}"#;
         let rows: [(&[&str], &str); 8] = [
             (&[A, JOB, B, END], "a.eu:1 b.eu:0"),
             (&[A, odd_job, JOB, B, END], "a.eu:1+ b.eu:0"),

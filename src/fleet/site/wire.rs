@@ -1,15 +1,16 @@
 //! The query and the lines of `/export`.
 //!
 //! The two gateways may be of different releases, so a field may be added but not changed. A new
-//! kind of line may be added too, if it comes after all of its cluster's lines of the older kinds.
+//! kind of line may be added too, if it comes after all of its cluster's lines of the older kinds
+//! and only to a hub that asks for it.
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::health::Summary;
+use crate::fleet::health::{Problem, Summary};
 use crate::fleet::pace::Urgency;
 use crate::flink::operator::{OperatorResource, ResourceKind};
 use crate::flink::wire::{Application, Job, Overview, lenient, text};
-use crate::flink::{ClusterName, JobId, Subject};
+use crate::flink::{ClusterName, JobId, Labels, Subject};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,6 +28,8 @@ pub struct ExportQuery {
     pub applications: bool,
     /// The job whose stack trace and history to give.
     pub details: Option<JobId>,
+    /// The hub reads `Gone` and `Problem` lines. An older one would take them for a damaged list.
+    pub problems: bool,
 }
 
 impl ExportQuery {
@@ -43,7 +46,8 @@ impl ExportQuery {
     }
 }
 
-/// A cluster's line is followed by those of its jobs, applications and resources.
+/// A cluster's line is followed by those of its jobs, applications, resources, jobs that are gone,
+/// and problems.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Line {
@@ -51,6 +55,9 @@ pub enum Line {
     Job(Job, #[serde(deserialize_with = "lenient")] Option<Summary>),
     Application(Application),
     Resource(ResourceLine),
+    Gone(Job, #[serde(deserialize_with = "lenient")] Option<Summary>),
+    /// Of an application or a resource. A job's are in its summary.
+    Problem(Problem),
     /// Without it, the list was cut off.
     End {
         incomplete: bool,
@@ -77,6 +84,11 @@ pub struct ClusterLine {
     pub has_applications: bool,
     pub has_unreadable_jobs: bool,
     pub overview: Overview,
+    pub down_since: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
+    pub labels: Labels,
+    #[serde(deserialize_with = "lenient")]
+    pub addresses: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,6 +103,10 @@ pub struct ResourceLine {
     pub error: Box<str>,
     pub job: Option<JobId>,
     pub keeps_job_running: bool,
+    #[serde(default)]
+    pub is_retired: bool,
+    #[serde(default)]
+    pub has_finished: bool,
 }
 
 impl ResourceLine {
@@ -102,6 +118,8 @@ impl ResourceLine {
             error: resource.error.clone().unwrap_or_default(),
             job: resource.job,
             keeps_job_running: resource.keeps_job_running,
+            is_retired: resource.is_retired,
+            has_finished: resource.has_finished,
         }
     }
 
@@ -114,7 +132,12 @@ impl ResourceLine {
             cluster: cluster.clone(),
             job: self.job,
             keeps_job_running: self.keeps_job_running,
-            is_retired: false,
+            is_retired: self.is_retired,
+            has_finished: self.has_finished,
+            // Only the site judges the resource, and the cluster's line has the labels.
+            has_job: self.keeps_job_running,
+            generation: 0,
+            labels: Labels::default(),
         }
     }
 }

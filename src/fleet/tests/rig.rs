@@ -196,6 +196,7 @@ fn registry(names: &[&str]) -> Registry {
         hosts: Vec::new(),
         operator_port: None,
         alias_of: None,
+        labels: Default::default(),
     };
     let specs = names.iter().map(spec).collect();
     Registry::default().next(specs, true, &Arc::new(Resolver::new(None)))

@@ -8,9 +8,9 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use strum::VariantArray;
 
-use crate::flink::JobId;
 use crate::flink::operator::{OperatorResource, ResourceKind};
 use crate::flink::wire::shortened;
+use crate::flink::{JobId, Labels};
 
 pub(super) type FlinkDeployment = Object<{ ResourceKind::FlinkDeployment as usize }>;
 pub(super) type FlinkSessionJob = Object<{ ResourceKind::FlinkSessionJob as usize }>;
@@ -50,6 +50,7 @@ struct ResourceStatus {
 #[serde(rename_all = "camelCase")]
 struct ReportedJob {
     job_id: Option<String>,
+    state: Option<String>,
 }
 
 impl<const KIND: usize> Object<KIND> {
@@ -73,7 +74,21 @@ impl<const KIND: usize> Object<KIND> {
             "CREATED" if is_suspended => "SUSPENDED".into(),
             state => shortened(state, 40).into(),
         };
+        // An upgrade finishes the job too, with a savepoint.
+        let job_state = status
+            .job_status
+            .as_ref()
+            .and_then(|it| it.state.as_deref());
+        let has_finished = job_state == Some("FINISHED")
+            && matches!(
+                status.lifecycle_state.as_deref(),
+                Some("STABLE" | "DEPLOYED")
+            );
         Some(OperatorResource {
+            has_finished,
+            has_job: spec.job.is_some(),
+            generation: self.metadata.generation.unwrap_or_default(),
+            labels: Labels::of(self.labels()),
             kind: Self::KIND,
             cluster: format!("{deployment}.{}", self.namespace()?).parse().ok()?,
             name: name.into(),

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use tracing::{debug, warn};
 
 use crate::config::{ClusterLayer, HostName, Scheme, Tuning};
-use crate::flink::ClusterName;
+use crate::flink::{ClusterName, Labels};
 
 const ANNOTATION_PREFIX: &str = "flink-rest-gateway/";
 
@@ -28,6 +28,7 @@ pub struct FlinkService {
     pub port: u16,
     /// A headless Service has none.
     pub cluster_ip: Option<IpAddr>,
+    pub labels: Labels,
     pub(super) kind: Kind,
     pub(super) uid: Option<String>,
     pub(super) port_name: String,
@@ -75,6 +76,7 @@ impl FlinkService {
             port_name: port.name.clone().unwrap_or_default(),
             cluster_ip: spec.cluster_ip.as_ref().and_then(|ip| ip.parse().ok()),
             uid: service.uid(),
+            labels: Labels::of(service.labels()),
             service: name,
             cluster,
             namespace,

@@ -14,6 +14,7 @@ import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
  *
  * <p>"crash" fails 5 s after each start. "stall" lets every checkpoint time out, and "stall-quietly" tolerates that.
  * "batch" has a second stage that waits for the first. "steady" just makes checkpoints.
+ * "main-fails" throws from its main method once it has submitted the job.
  */
 public final class SickJob {
     public static void main(String[] args) throws Exception {
@@ -34,6 +35,10 @@ public final class SickJob {
             env.getCheckpointConfig().setTolerableCheckpointFailureNumber(Integer.MAX_VALUE);
         }
         stream.sinkTo(new DiscardingSink<>());
+        if (behaviour.equals("main-fails")) {
+            env.executeAsync(args[0]);
+            throw new IllegalStateException("no such table");
+        }
         env.execute(args[0]);
     }
 
