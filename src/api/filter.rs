@@ -110,7 +110,7 @@ impl Filter {
     }
 
     /// Whether it asks for something that only a job has.
-    pub fn needs_a_job(&self) -> bool {
+    fn needs_a_job(&self) -> bool {
         !self.states.is_empty() || !self.checkpointing.is_empty()
     }
 
@@ -124,11 +124,16 @@ impl Filter {
             && self.takes_name(&listed.job.name)
     }
 
-    /// By its kind and name. If `needs_a_job`, its job must be taken as well.
-    pub fn takes_problem(&self, problem: &Problem) -> bool {
+    /// `status` is that of its cluster, which a site's problem does not have.
+    pub fn takes_problem(&self, problem: &Problem, status: Option<&Status>) -> bool {
+        let takes_its_job = |status: &Status| {
+            let mut jobs = status.all_jobs().filter(|job| Some(job.jid) == problem.job);
+            jobs.any(|job| self.takes_job(&status.listed(job)))
+        };
         allows(&self.problems, problem.kind)
             && allows(&self.verdicts, Verdict::Sick)
             && self.takes_name(&problem.name)
+            && (!self.needs_a_job() || status.is_some_and(takes_its_job))
     }
 
     fn takes_name(&self, name: &str) -> bool {

@@ -86,9 +86,9 @@ impl Writer {
             List::Overview => "",
             List::Problems => r#"{"problems":["#,
         });
-        if list == List::Problems && !filter.needs_a_job() {
+        if list == List::Problems {
             let of_sites = view.site_problems();
-            for problem in of_sites.iter().filter(|it| filter.takes_problem(it)) {
+            for problem in of_sites.iter().filter(|it| filter.takes_problem(it, None)) {
                 output.item(&ProblemEntry::of(problem, &Labels::default(), &base_path));
             }
         }
@@ -146,14 +146,7 @@ impl Writer {
             None => {
                 let status = entry.status();
                 let mut problems = entry.problems(&status);
-                let takes_its_job = |problem: &Problem| {
-                    let mut jobs = status.all_jobs().filter(|job| Some(job.jid) == problem.job);
-                    jobs.any(|job| self.filter.takes_job(&status.listed(job)))
-                };
-                problems.retain(|problem| {
-                    self.filter.takes_problem(problem)
-                        && (!self.filter.needs_a_job() || takes_its_job(problem))
-                });
+                problems.retain(|problem| self.filter.takes_problem(problem, Some(&status)));
                 let size = |it: &Problem| size_of::<Problem>() + it.name.len() + it.reason.len();
                 let size = problems.iter().map(size).sum();
                 let charge = self.payer.charge(Resource::Memory, size)?;

@@ -75,7 +75,7 @@ impl Entry {
             .collect()
     }
 
-    pub(super) fn is_at_a_site_that_is_down(&self) -> bool {
+    pub fn is_at_a_site_that_is_down(&self) -> bool {
         let site = self.member.as_ref().and_then(|it| it.site.as_ref());
         site.is_some_and(|site| site.is_down())
     }

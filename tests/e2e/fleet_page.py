@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from selenium.webdriver import Keys
@@ -33,6 +34,20 @@ class FleetPage(Browser):
     def update(self) -> None:
         """Does at once what the page does every few seconds."""
         self.execute_script("return refresh()")
+
+    def wait_after_updates(self, condition: Callable[[], object], what: str) -> None:
+        def holds_after_one() -> object:
+            self.update()
+            return condition()
+
+        self.wait(holds_after_one, what)
+
+    def wait_for_texts(self, selector: str, texts: list[str]) -> None:
+        if self.texts(selector) != texts:
+            self.wait_after_updates(lambda: self.texts(selector) == texts, f"{selector} to be {texts}")
+
+    def chart_end(self) -> str:
+        return str(self.execute_script("return document.getElementById('chart-end')?.textContent ?? ''"))
 
     def clipboard(self) -> str:
         self.execute_script("document.body.append(document.createElement('textarea'))")

@@ -37,10 +37,11 @@ def scripted():
     }
     with ScriptedFleet(clusters) as started:
         savepoint = {"latest_ack_timestamp": 1, "external_path": SPACED_PATH}
+        empty = {"taskmanagers": 0, "slots-total": 0, "slots-available": 0}
         started.bodies |= {
             ("sql.web", f"/jobs/{SPACED.id}/checkpoints/config"): {"interval": 2**63 - 1},
             ("sql.web", f"/jobs/{SPACED.id}/checkpoints"): {"latest": {"savepoint": savepoint}},
-            ("pool-9", "/overview"): {"taskmanagers": 0, "slots-total": 0, "slots-available": 0, "flink-version": "1.9.3"},
+            ("pool-9", "/overview"): empty | {"flink-version": "1.9.3"},
             ("yesteryear", "/overview"): {"errors": ["Not found"]},
             ("yesteryear", "/config"): {"flink-version": "2.3.0", "features": {"web-history": True}},
         }
@@ -76,7 +77,7 @@ def page(chromium, fleet):
 
 def test_sick_jobs_come_first_with_their_reasons_and_old_failures_raise_nothing(page):
     assert set(page.texts("a.opens")[:4]) == {"settle-invoices", "book-payments", "index-products", "nightly-export"}
-    assert [text.split()[0] for text in page.texts("#totals a")] == ["4", "0", "9", "1", "9"]
+    page.wait_for_texts("#totals b", ["5", "4", "0", "9", "1", "9"])
     tabs = {link.text: link.get_attribute("href").rpartition("/")[2] for link in page.visible(".reason a")}
     assert tabs == {
         "Restart loop": "exceptions",
@@ -129,6 +130,7 @@ def test_a_tile_filters_and_the_filter_shows_and_survives_enter(page, fleet):
         ('"settle-invoices"', ["settle-invoices"], ["orders.shop"]),
         ('"two  spaces"', [SPACED.name], ["sql.web"]),
         ("archived", [ARCHIVED.name], ["yesteryear"]),
+        ("off", [SPACED.name], ["sql.web"]),
         ("no checkpointing", [SPACED.name], ["sql.web"]),
     ],
 )
@@ -145,7 +147,7 @@ def test_the_panel_opens_and_closes_by_keyboard_and_copies_the_savepoint(page):
     page.visible("a.opens")[0].send_keys(Keys.ENTER)
     page.wait(lambda: page.switch_to.active_element.get_attribute("id") == "panel", "the panel to have the focus")
     page.wait_for_text(SAVEPOINT, "Orders.java:15")
-    assert len(page.visible("#panel rect")) >= 10 and len(page.visible("#panel path")) >= 16
+    assert len(page.texts("#panel rect.good")) >= 10 and len(page.texts("#panel path")) >= 4
     page.screenshots("page-panel")
 
     page.visible("#panel button")[0].send_keys(Keys.ENTER)
@@ -185,12 +187,12 @@ def test_the_panel_keeps_its_job_whatever_the_lists_show(page, fleet):
     page.wait_for_text("Last exception")
     page.click("#jobs .cluster a", "ledger.payments")
     page.wait_for_jobs("book-payments", "settle-refunds")
-    assert page.texts("#panel h2") == ["settle-invoices"]
+    page.wait_for_texts("#panel h2", ["settle-invoices"])
 
     page.get(f"{fleet.url}/?q=yore&job={ARCHIVED.id}&on=yesteryear")
     page.click(".chip", "search")
     page.wait_for_text("settle-invoices")
-    assert page.texts("#panel h2") == [ARCHIVED.name]
+    page.wait_for_texts("#panel h2", [ARCHIVED.name])
 
 
 def test_a_job_that_is_not_where_a_link_says_is_searched_for_everywhere(page, fleet):
@@ -256,8 +258,8 @@ def test_a_new_view_starts_at_its_top_and_back_returns_to_the_old_place(page):
 
 
 def test_a_cluster_with_no_taskmanager_is_not_green(page):
-    assert page.texts("#cluster-pool-9 .state.wary") == ["NO TASKMANAGER"]
-    assert page.texts("#cluster-pool-10 .state.good") == ["UP"]
+    page.wait_for_texts("#cluster-pool-9 .state.wary", ["NO TASKMANAGER"])
+    page.wait_for_texts("#cluster-pool-10 .state.good", ["UP"])
 
 
 @contextmanager

@@ -333,6 +333,10 @@ fn the_operators_deployments_are_listed_with_their_reasons_even_without_a_servic
     gateway.wait_for_metric(&not_running("invalid"), 1);
     assert_eq!(gateway.metric(&not_running("paused")), 0.0);
     assert!(page.contains("the operator starts it again"));
+    wait_until("the page lists a deployment's problem", || {
+        let list = gateway.get("/?show=problems").text();
+        list.contains("problem-not-running-broken.prod") && list.contains(">deployment<")
+    });
     assert!(!page.contains("tiny.jar") && !clusters.text().contains("tiny.jar"));
     let jobs = gateway.get("/jobs/overview").json();
     assert_eq!(

@@ -2,30 +2,20 @@
 //! sub-path works.
 
 use super::sort::Sort;
+use crate::api::filter::{CLUSTER_KEYS, JOB_KEYS};
 use crate::api::query::{Query, bad_query};
 use crate::service::rejection::Rejection;
 
-const KEYS: &[&str] = &[
-    "cluster",
-    "state",
-    "name",
-    "health",
-    "q",
-    "show",
-    "sort",
-    "cluster-sort",
-    "page",
-    "job",
-    "open",
-    "on",
-];
-const FILTERS: [&str; 6] = ["cluster", "state", "name", "health", "q", "show"];
+/// Beside the filters of the lists.
+const OWN_FILTERS: &[&str] = &["q", "show"];
+const LAYOUT: &[&str] = &["sort", "cluster-sort", "page", "open", "on"];
 pub const PAGE_SIZE: usize = 50;
 const LAST_PAGE: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Show {
     Jobs,
+    Problems,
     Clusters,
     TroubledClusters,
 }
@@ -53,7 +43,7 @@ pub struct Pager {
 /// A link from outside opens a panel with `job=ID&on=CLUSTER`. The page's own links say `open=ID`,
 /// which leaves `job` free to be the filter that it is in the lists.
 pub fn parse_query(query: Option<&str>) -> Result<Query, Rejection> {
-    let query = Query::parse(query, KEYS)?;
+    let query = Query::parse(query, &[JOB_KEYS, OWN_FILTERS, LAYOUT].concat())?;
     let job_is_to_open = !query.get("on").is_empty() && query.get("open").is_empty();
     Ok(if job_is_to_open {
         query.with_key_renamed("job", "open")
@@ -66,9 +56,10 @@ impl<'a> Links<'a> {
     pub fn of(query: &'a Query) -> Result<Self, Rejection> {
         let show = match query.get("show") {
             "" => Show::Jobs,
+            "problems" => Show::Problems,
             "clusters" => Show::Clusters,
             "trouble" => Show::TroubledClusters,
-            _ => return Err(bad_query("show is clusters or trouble".into())),
+            _ => return Err(bad_query("show is problems, clusters or trouble".into())),
         };
         let page = match query.get("page") {
             "" => 1,
@@ -100,7 +91,7 @@ impl<'a> Links<'a> {
         };
         self.query
             .pairs()
-            .filter(|(key, _)| FILTERS.contains(key))
+            .filter(|(key, _)| !LAYOUT.contains(key))
             .map(link)
             .collect()
     }
@@ -113,9 +104,16 @@ impl<'a> Links<'a> {
             .collect()
     }
 
-    /// To one filter in place of all but `cluster`, which the totals follow too.
+    pub fn chooses_clusters(&self) -> bool {
+        let mut pairs = self.query.pairs();
+        pairs.any(|(key, _)| CLUSTER_KEYS.contains(&key))
+    }
+
+    /// To one filter in place of all but those that choose clusters, which the totals follow too.
     pub fn only(&self, key: &str, value: &str) -> String {
-        Query::default().link_with(&[("cluster", self.query.get("cluster")), (key, value)])
+        let pairs = self.query.pairs();
+        let kept = pairs.filter(|(key, _)| CLUSTER_KEYS.contains(key));
+        Query::default().link_with(&kept.chain([(key, value)]).collect::<Vec<_>>())
     }
 
     pub fn is_on(&self, key: &str, value: &str) -> bool {

@@ -2,12 +2,15 @@
 //! the templates escape.
 
 mod build;
+mod cluster_row;
+mod job_row;
 mod links;
 mod natural;
-mod panel;
-mod rows;
+mod problem_row;
 mod search;
+mod selection;
 mod sort;
-mod time;
+mod timeline;
+mod totals;
 
 pub use build::respond;

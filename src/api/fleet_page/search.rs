@@ -2,9 +2,10 @@
 
 use wildmatch::WildMatch;
 
-use super::rows::{ClusterRow, JobRow};
+use super::cluster_row::ClusterRow;
+use super::job_row::JobRow;
 use crate::api::query::bad_query;
-use crate::fleet::{CheckpointMode, Reachability};
+use crate::fleet::{CheckpointMode, Problem, ProblemKind};
 use crate::flink::JobId;
 use crate::service::rejection::Rejection;
 
@@ -101,6 +102,16 @@ pub fn finds_job(terms: &[&Term], row: &JobRow<'_>) -> bool {
     })
 }
 
+pub fn finds_problem(terms: &[&Term], problem: &Problem) -> bool {
+    terms.iter().all(|term| match term {
+        Term::Word(word) => {
+            word.is_in(&problem.name.to_lowercase()) || word.finds_kind(problem.kind)
+        }
+        Term::Ids(ids) => problem.job.is_some_and(|job| ids.contains(&job)),
+        Term::NoCheckpointing => false,
+    })
+}
+
 fn has_no_checkpointing(row: &JobRow<'_>) -> bool {
     let summary = row.summary();
     summary.is_some_and(|summary| summary.checkpointing == CheckpointMode::Off)
@@ -130,13 +141,14 @@ impl Word {
     }
 
     fn finds_cluster(&self, row: &ClusterRow<'_>) -> bool {
-        let is_down = row.status.reachability() == Reachability::Down;
+        let mut labels = row.entry.labels.iter();
         self.is_in(row.name())
             || row.alias().is_some_and(|alias| self.is_in(alias.as_str()))
             || self.starts(row.version())
-            || self.starts(row.label())
+            || self.starts(row.state())
+            || labels.any(|(key, value)| self.finds_label(key, value))
             || row.status.is_history_server && self.starts("archived")
-            || is_down && self.starts("unreachable")
+            || row.is_down() && self.starts("unreachable")
             || row
                 .deployment()
                 .is_some_and(|deployment| self.starts(&deployment.lifecycle_state))
@@ -151,7 +163,20 @@ impl Word {
             || self.starts(row.verdict().0)
             || self.may_be_id && listed.job.jid.to_string().contains(&self.text)
             || self.text == "off" && has_no_checkpointing(row)
-            || problems.any(|problem| self.text.len() >= 3 && problem.name().contains(&self.text))
+            || problems.any(|kind| self.finds_kind(kind))
+    }
+
+    fn finds_kind(&self, kind: ProblemKind) -> bool {
+        self.text.len() >= 3 && kind.name().contains(&self.text)
+    }
+
+    /// By its value, or as `key=value`.
+    fn finds_label(&self, key: &str, value: &str) -> bool {
+        match self.text.split_once('=') {
+            Some((typed_key, _)) if !typed_key.eq_ignore_ascii_case(key) => false,
+            Some(_) => self.is_in(&format!("{key}={value}").to_lowercase()),
+            None => self.starts(&value.to_lowercase()),
+        }
     }
 
     fn is_in(&self, name: &str) -> bool {

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use strum::{EnumString, VariantNames};
 
+use super::cluster_row::ClusterRow;
+use super::job_row::JobRow;
 use super::natural::Natural;
-use super::rows::{ClusterRow, JobRow};
 use crate::api::query::bad_query;
 use crate::service::rejection::Rejection;
 
