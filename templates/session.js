@@ -17,8 +17,16 @@ const flinkGatewaySession = (() => {
   const root = () => new URL(element.dataset.sessionRoot || "./", location.origin + location.pathname);
 
   function loginUrl() {
-    const to = location.pathname.slice(root().pathname.length - 1) + location.search;
-    return new URL(`auth/login?${new URLSearchParams({ to })}${location.hash}`, root());
+    const path = location.pathname.slice(root().pathname.length - 1);
+    const query = new URLSearchParams();
+    if (path === "/auth/login") {
+      // A refusal on the way to a link, which is then in the query.
+      const given = new URLSearchParams(location.search);
+      for (const name of ["to", "host", "state"]) if (given.has(name)) query.set(name, given.get(name));
+    } else {
+      query.set("to", path + location.search);
+    }
+    return new URL(`auth/login?${query}${location.hash}`, root());
   }
 
   // Not a reload: the sign-in route never lands on an address that acts, such as yarn-cancel.
@@ -78,10 +86,12 @@ const flinkGatewaySession = (() => {
     return checking;
   }
 
-  element.querySelector("[data-sign-in]")?.addEventListener("click", (event) => {
+  document.addEventListener("click", (event) => {
+    const link = event.target.closest("a[data-sign-in]");
+    if (!link) return;
     const url = loginUrl();
     url.searchParams.set("choose", "true");
-    event.currentTarget.href = url;
+    link.href = url;
   });
   for (const type of ["focus", "pageshow"]) addEventListener(type, check);
   document.addEventListener("visibilitychange", () => document.hidden || check());

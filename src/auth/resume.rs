@@ -21,6 +21,8 @@ const TOKEN_REMEMBERED_FOR: Duration = Duration::from_secs(5);
 const OUTAGE_REMEMBERED_FOR: Duration = Duration::from_secs(15);
 /// A cookie on the gateway's origin that holds this news.
 const PROVIDER_DOWN: &str = "provider-down";
+/// A cookie on the gateway's origin that names the tab which is spending the refresh token.
+pub(super) const RENEWING: &str = "renewing";
 
 /// Of a longer list of groups, only those that the grants name are kept.
 const GROUP_BYTES: usize = 1024;
@@ -55,12 +57,15 @@ pub enum RequestKind {
     Other,
 }
 
-/// How soon the provider is to be asked.
-#[derive(Clone, Copy)]
+/// When the provider is asked, and for how long it is waited for.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Recheck {
+    /// Unless a tab is asking just now, and the session can go on meanwhile.
     WhenDue,
     /// Also in the last quarter of the interval, so that the session is good for a while yet.
     Early,
+    /// The same, and nobody is looking, so even a slow provider's new token reaches the browser.
+    InBackground,
 }
 
 /// A session that holds.
@@ -106,6 +111,7 @@ impl Auth {
         if kind == RequestKind::Page
             && self.spends_refresh_token(&session, Recheck::WhenDue)
             && !knows_of_outage(cookies)
+            && !self.leaves_it_to_another_tab(&session, cookies)
         {
             return Err(RENEWAL_DUE);
         }
@@ -140,7 +146,10 @@ impl Auth {
     ) -> Result<Resumed, Rejection> {
         let mut is_provider_down = false;
         if self.is_due(&session, recheck) {
-            is_provider_down = !self.ask_provider(&mut session, cookies).await?;
+            let is_waiting =
+                recheck == Recheck::WhenDue && self.leaves_it_to_another_tab(&session, cookies);
+            is_provider_down =
+                is_waiting || !self.ask_provider(&mut session, recheck, cookies).await?;
         }
         let (identity, until) = match &session.credential {
             Credential::Token(token) => {
@@ -180,6 +189,14 @@ impl Auth {
         has_one && self.is_due(session, recheck)
     }
 
+    fn leaves_it_to_another_tab(&self, session: &Session, cookies: &Cookies) -> bool {
+        let Credential::Provider { user, .. } = &session.credential else {
+            return false;
+        };
+        let is_in_grace = |oidc: &Arc<Oidc>| !oidc.end_of_grace(user.checked_at).has_passed();
+        cookies.get(RENEWING).is_some() && self.provider(user.provider).is_ok_and(is_in_grace)
+    }
+
     fn is_due(&self, session: &Session, recheck: Recheck) -> bool {
         let Credential::Provider {
             user,
@@ -193,7 +210,7 @@ impl Auth {
         };
         let due_at = match recheck {
             Recheck::WhenDue => user.checked_at + oidc.recheck_interval,
-            Recheck::Early => user.checked_at + oidc.renewal_interval(),
+            Recheck::Early | Recheck::InBackground => user.checked_at + oidc.renewal_interval(),
         };
         // A grant may now name a group that was left out.
         let lacks_groups =
@@ -206,17 +223,20 @@ impl Auth {
     async fn ask_provider(
         &self,
         session: &mut Session,
+        recheck: Recheck,
         cookies: &mut Cookies,
     ) -> Result<bool, Rejection> {
         let Credential::Provider { user, .. } = &session.credential else {
             return Ok(true);
         };
         let oidc = self.provider(user.provider)?;
-        let recheck = oidc.recheck(user);
-        let outcome = if oidc.end_of_grace(user.checked_at).has_passed() {
-            recheck.await
+        let asking = oidc.recheck(user);
+        let outcome = if recheck == Recheck::InBackground
+            || oidc.end_of_grace(user.checked_at).has_passed()
+        {
+            asking.await
         } else {
-            timeout(WAIT_IN_GRACE, recheck)
+            timeout(WAIT_IN_GRACE, asking)
                 .await
                 .unwrap_or(Err(Denial::Unavailable))
         };

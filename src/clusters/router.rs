@@ -255,6 +255,7 @@ fn host_of(authority: &str) -> Cow<'_, str> {
 /// `{id}.{namespace}` for `{id}-rest.{namespace}[.svc[.…]]`.
 pub fn operator_name(host: &str) -> Option<String> {
     let mut labels = host.split('.');
-    let (id, namespace) = (labels.next()?.strip_suffix("-rest")?, labels.next()?);
+    let id = labels.next()?.strip_suffix("-rest")?;
+    let namespace = labels.next()?;
     matches!(labels.next(), None | Some("svc")).then(|| [id, ".", namespace].concat())
 }

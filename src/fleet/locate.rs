@@ -23,7 +23,7 @@ use super::freshness::Purpose;
 use super::member::{Member, PendingPoll};
 use super::pace::{POLL_GAP, Urgency};
 use super::roster::Fleet;
-use super::site::SearchOutcome;
+use super::site::{SearchOutcome, Site};
 use super::task::wait_until;
 use crate::flink::{ClusterName, Subject};
 use crate::service::budget::{Payer, Resource};
@@ -93,6 +93,26 @@ impl Fleet {
         match lookup.search(turn, Urgency::Soon, false).await {
             Ok(_) | Err(LookupError::Ambiguous(_)) => Ok(()),
             Err(error) => Err(error),
+        }
+    }
+
+    /// By the index.
+    pub fn is_live_on(&self, subject: Subject, cluster: &ClusterName) -> bool {
+        let copies = self.store.copies(subject);
+        copies
+            .iter()
+            .any(|copy| copy.is_live && copy.cluster == *cluster)
+    }
+
+    /// Waits for a new list of one cluster, at the pace that reads get.
+    pub async fn list_again(&self, cluster: &ClusterName) {
+        let now = Instant::now();
+        let member = self.store.member(cluster.as_str());
+        let refresh = |member: Arc<Member>| {
+            member.refresh(Purpose::Current { since: now }, Urgency::Soon, now)
+        };
+        if let Some(poll) = member.and_then(refresh) {
+            poll.wait().await;
         }
     }
 
@@ -221,7 +241,8 @@ impl<'a, V: Fn(&str) -> bool> Lookup<'a, V> {
         };
 
         let polls = refresh_own_clusters(Purpose::Current { since });
-        let mut blind = self.search_sites(&members, urgency).await;
+        let (callers_sites, other_sites) = self.fleet.split_sites_by(&members);
+        let mut blind = self.search_sites(&callers_sites, urgency).await;
         for poll in polls {
             poll.wait().await;
         }
@@ -229,7 +250,11 @@ impl<'a, V: Fn(&str) -> bool> Lookup<'a, V> {
             .choose()
             .is_ok_and(|copy| copy.is_live || accepts_ended);
         if !is_settled {
-            for poll in refresh_own_clusters(Purpose::LastResort { since }) {
+            let polls = refresh_own_clusters(Purpose::LastResort { since });
+            // Any of them may just have got its first cluster for this caller. But their troubles
+            // are not the caller's to hear of.
+            self.search_sites(&other_sites, urgency).await;
+            for poll in polls {
                 poll.wait().await;
             }
         }
@@ -241,8 +266,7 @@ impl<'a, V: Fn(&str) -> bool> Lookup<'a, V> {
     }
 
     /// A site refreshes all of its clusters in one call.
-    async fn search_sites(&self, members: &[Arc<Member>], urgency: Urgency) -> BlindSpots {
-        let sites = self.fleet.sites_of(members);
+    async fn search_sites(&self, sites: &[Arc<Site>], urgency: Urgency) -> BlindSpots {
         let searches = sites.iter().map(|site| site.search(self.subject, urgency));
         let outcomes = join_all(searches).await;
         BlindSpots {

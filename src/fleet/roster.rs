@@ -177,10 +177,15 @@ impl Fleet {
     }
 
     /// The sites of these members, and those with no clusters, which may get one for anybody.
-    pub(super) fn sites_of(&self, members: &[Arc<Member>]) -> Vec<Arc<Site>> {
-        let mut sites: Vec<_> = self.sites.read().values().cloned().collect();
-        sites.retain(|site| site.is_empty() || members.iter().any(|member| site.owns(member)));
-        sites
+    /// Then the other sites.
+    pub(super) fn split_sites_by(
+        &self,
+        members: &[Arc<Member>],
+    ) -> (Vec<Arc<Site>>, Vec<Arc<Site>>) {
+        let sites = self.sites.read();
+        let is_theirs =
+            |site: &Arc<Site>| site.is_empty() || members.iter().any(|member| site.owns(member));
+        sites.values().cloned().partition(is_theirs)
     }
 
     /// Has a job read now, for someone who is looking at it. A site sends a job's stack trace and

@@ -99,7 +99,7 @@ impl Fleet {
         payer: &Arc<Payer>,
     ) -> Result<View, Resource> {
         let members = self.store.members_where(&wanted).await;
-        let sites = self.sites_of(&members);
+        let sites = self.split_sites_by(&members).0;
         let now = Instant::now();
         let refresh = |member: &Arc<Member>| member.refresh(Purpose::Overview, Urgency::Soon, now);
         let mut view = self.view_of(members, wanted, refresh, payer).await?;

@@ -98,10 +98,8 @@ fn is_guarded(snapshot: &Snapshot, request: &Request, call: &Call) -> bool {
 }
 
 fn is_cross_site(snapshot: &Snapshot, request: &Request, operation: Operation) -> bool {
-    let (headers, is_a_get) = (
-        request.headers(),
-        matches!(*request.method(), Method::GET | Method::HEAD),
-    );
+    let headers = request.headers();
+    let is_a_get = matches!(*request.method(), Method::GET | Method::HEAD);
     // A link to a log: only the user sees what it shows.
     if is_a_get && operation.is_harmless() && opens_a_page(headers) {
         return false;
@@ -134,10 +132,8 @@ fn divert(
         let home = Home::of(request, router, false).ok_or(ClientError::BadHost)?;
         if let Some(host) = router.host_for(registry, &call.cluster.spec, home.has_local_origins())
         {
-            let (root, rest) = (
-                home.root_at(&host),
-                format!("{}{query}", path.trim_start_matches('/')),
-            );
+            let root = home.root_at(&host);
+            let rest = format!("{}{query}", path.trim_start_matches('/'));
             // If anonymous callers may look, nothing else would make that origin ask for the session.
             let has_session = caller.has_session;
             let location = if has_session {

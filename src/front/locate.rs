@@ -9,7 +9,7 @@ use super::state::Gateway;
 use super::target::Target;
 use crate::clusters::registry::Cluster;
 use crate::fleet::Consistency;
-use crate::flink::{Operation, Subject};
+use crate::flink::{ClusterName, Operation, Subject};
 use crate::service::body::{Request, Response};
 use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
@@ -86,8 +86,33 @@ async fn find(
     let identity = &caller.identity;
     let fleet = &gateway.fleet;
     let visible = |name: &str| identity.sees(name);
-    let found = fleet.locate(subject, consistency, visible, payer).await;
-    let name = found.map_err(|error| lookup_failed(subject, &error))?;
+    let needed = caller.route.needed_role();
+    let will_be_refused = |name: &ClusterName| {
+        let snapshot = gateway.snapshot.load();
+        let cluster = snapshot.registry.get(name.as_str());
+        let is_frozen = cluster.is_some_and(|cluster| cluster.spec.settings.frozen.is_some());
+        identity.role_on(name.as_str()) < Some(needed)
+            || is_frozen && consistency == Consistency::Fleet
+    };
+    let locate = async |consistency| {
+        let found = fleet.locate(subject, consistency, visible, payer).await;
+        found.map_err(|error| lookup_failed(subject, &error))
+    };
+    // A refusal leaves the job live, so its caller could repeat it and keep the whole fleet polling.
+    let holders = fleet.holders(subject, visible);
+    let is_hopeless = !holders.is_empty()
+        && holders
+            .iter()
+            .all(|holder| will_be_refused(&holder.cluster));
+    let mut name = locate(if is_hopeless {
+        Consistency::Cached
+    } else {
+        consistency
+    })
+    .await?;
+    if is_hopeless && !will_be_refused(&name) {
+        name = locate(consistency).await?;
+    }
 
     let snapshot = gateway.snapshot.load();
     let Some(cluster) = snapshot.registry.get(name.as_str()) else {
@@ -95,7 +120,6 @@ async fn find(
     };
     caller.arrival.record.lock().located = Some(cluster.clone());
     // `authorize` could not check the role on this cluster, since it was not known yet.
-    let needed = caller.route.needed_role();
     if identity.role_on(name.as_str()) < Some(needed) {
         return Err(snapshot.auth.refusal(identity, needed, Some(name.as_str())));
     }

@@ -12,6 +12,7 @@ mod compress;
 mod compressed_files;
 mod dispatch;
 mod find_trigger;
+mod follow_move;
 mod freeze;
 mod history;
 mod locate;
@@ -67,6 +68,7 @@ pub fn stack(
         .layer(Around(compress::Compress))
         .layer(Around(own_routes::OwnRoutes(gateway)))
         .layer(Around(find_trigger::FindTrigger(gateway)))
+        .layer(Around(follow_move::FollowMove(&gateway.fleet)))
         .layer(Around(locate::Locate(gateway)))
         .layer(Around(history::GuardHistory(&gateway.fleet)))
         .layer(Around(browser_guard::BrowserGuard(snapshot)))

@@ -179,3 +179,24 @@ def test_the_bars_sign_in_keeps_the_page_and_the_bar_keeps_to_a_collapsed_menu(
         browser.wait(lambda: browser.execute_script(right_of, "nz-sider") <= 80, "the menu to collapse")
         assert browser.execute_script(right_of, "#flink-gateway") <= 80
         browser.screenshot(f"bar-collapsed-{name}")
+
+
+def test_a_refused_link_opens_once_someone_with_the_right_signs_in_in_another_tab(
+    cluster_urls, logins, tokens, browser, tmp_path
+):
+    logins["grants"] = [{"subject": "token:admin", "role": "admin", "clusters": ["*"]}]
+    with Gateway(tmp_path, {"clusters": cluster_urls, "auth": logins}) as gateway:
+        link = f"{origin(gateway, 'orders.shop')}/#/job/completed"
+        browser.get(link)
+        browser.fill("token", tokens["viewer"])
+        browser.click("#with-token button")
+        browser.wait_for_text("This is not allowed")
+        refused_tab = browser.current_window_handle
+
+        browser.switch_to.new_window("window")
+        browser.get(f"http://localhost:{gateway.port}/")
+        browser.sign_out()
+        browser.sign_in_with_token(tokens["admin"])
+        browser.switch_to.window(refused_tab)
+        browser.wait_for_text("Completed Jobs", "Signed in as token:admin")
+        assert browser.current_url == link

@@ -55,7 +55,8 @@ fn every_route_of_both_flink_versions_needs_exactly_its_role() {
             "{line}"
         );
         for role in ROLES {
-            let (response, allowed) = (call_as(&gateway, role, &line), rank(role) >= rank(needed));
+            let response = call_as(&gateway, role, &line);
+            let allowed = rank(role) >= rank(needed);
             assert_eq!(
                 flink.take_seen().len(),
                 usize::from(allowed),

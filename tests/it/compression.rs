@@ -24,7 +24,8 @@ fn serving(text: &str) -> (Flink, Arc<Mutex<String>>) {
 #[test]
 fn reads_are_compressed_for_those_who_ask_and_a_mutating_requests_response_never() {
     let (flink, text) = serving("console.log(1);");
-    let (gateway, text) = (Gateway::before(&flink, ""), text.lock().unwrap().clone());
+    let gateway = Gateway::before(&flink, "");
+    let text = text.lock().unwrap().clone();
     for path in ["main.js", "jobs", "jobmanager/log"] {
         let packed = gateway.call(&format!("GET /clusters/a/{path}"), GZIP);
         assert!(

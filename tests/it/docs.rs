@@ -195,10 +195,8 @@ fn every_metric_has_a_row_in_the_manual() {
     let gateway = Gateway::before(&flink, "fleet: {poll_interval: 1h}");
     gateway.get("/jobs");
     gateway.get("/config");
-    let (scrape, manual) = (
-        gateway.get_admin("/metrics").text(),
-        read("docs/metrics.md"),
-    );
+    let scrape = gateway.get_admin("/metrics").text();
+    let manual = read("docs/metrics.md");
     for (name, kind) in scrape
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE flink_gateway_")?.split_once(' '))

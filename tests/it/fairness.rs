@@ -123,13 +123,15 @@ fn no_caller_fills_a_lane_with_calls_that_hang() {
 
 #[test]
 fn one_of_a_hubs_callers_cannot_take_the_hubs_connections_at_the_site() {
-    for (hanging, served) in [
+    for (hanging, most, served) in [
         (
             "POST /clusters/c0.eu/jobs/held/savepoints",
+            12,
             "PATCH /clusters/c0.eu/jobs/x",
         ),
         (
             "GET /clusters/c0.eu/jobs/held",
+            11,
             "GET /clusters/c0.eu/config",
         ),
     ] {
@@ -137,7 +139,9 @@ fn one_of_a_hubs_callers_cannot_take_the_hubs_connections_at_the_site() {
         let site = site(&flink, "");
         let hub = hub(&site, "");
         let _hung = hold(&hub, 40, hanging, &[EDITOR]);
-        wait_until("they hold all that they can", || flink.count("held") == 12);
+        wait_until("they hold all that they can", || {
+            flink.count("held") == most
+        });
         assert_served(&hub, served);
         assert_served(&site, "PATCH /clusters/c0/jobs/x");
     }

@@ -16,7 +16,8 @@ fn yaml(flink: &Flink, provider: &Provider) -> String {
 }
 
 fn start() -> (Flink, Provider, Gateway) {
-    let (flink, provider) = (Flink::echo(), Provider::start());
+    let flink = Flink::echo();
+    let provider = Provider::start();
     let gateway = Gateway::start(&yaml(&flink, &provider));
     (flink, provider, gateway)
 }
@@ -35,7 +36,8 @@ fn job_token(provider: &Provider) -> String {
 #[test]
 fn signature_issuer_audience_and_times_are_checked() {
     let (flink, provider, gateway) = start();
-    let (good, now) = (job_token(&provider), get_current_timestamp());
+    let good = job_token(&provider);
+    let now = get_current_timestamp();
     assert_eq!(cancel(&gateway, &good).status(), 200);
     assert!(
         cancel(&gateway, &provider.jwt(json!({})))
@@ -87,7 +89,8 @@ fn a_new_key_works_at_once_and_unknown_keys_share_their_fetches() {
     provider.rotate();
     assert_eq!(cancel(&gateway, &job_token(&provider)).status(), 200);
 
-    let (before, began) = (provider.server.count("/keys"), std::time::Instant::now());
+    let before = provider.server.count("/keys");
+    let began = std::time::Instant::now();
     std::thread::scope(|scope| {
         for _ in 0..16 {
             scope.spawn(|| cancel(&gateway, &old[1]).refusal(401, "bad-credentials"));
@@ -156,18 +159,14 @@ fn an_issuer_must_be_https_or_on_loopback() {
 )]
 fn an_https_issuers_certificate_must_be_trusted() {
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (chain, key) = (
-        vec![pair.cert.der().clone()],
-        pair.signing_key.serialize_der().try_into().unwrap(),
-    );
+    let chain = vec![pair.cert.der().clone()];
+    let key = pair.signing_key.serialize_der().try_into().unwrap();
     let tls = rustls::ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(chain, key)
         .unwrap();
-    let (flink, provider) = (
-        Flink::echo(),
-        Provider::start_with([127, 0, 0, 1], Some(tls)),
-    );
+    let flink = Flink::echo();
+    let provider = Provider::start_with([127, 0, 0, 1], Some(tls));
     for (more, status) in [("", 503), (", ca_file: ca.pem", 200)] {
         let yaml =
             yaml(&flink, &provider).replace("audience: flink", &format!("audience: flink{more}"));
@@ -178,12 +177,11 @@ fn an_https_issuers_certificate_must_be_trusted() {
 
 #[test]
 fn an_issuer_is_reached_through_https_proxy() {
-    let (flink, provider, proxy) = (
-        Flink::echo(),
-        Provider::start(),
-        Flink::start(|_, peer| peer.json(403, "{}")),
-    );
-    let (mut command, folder) = (program(), Folder::with(&[]));
+    let flink = Flink::echo();
+    let provider = Provider::start();
+    let proxy = Flink::start(|_, peer| peer.json(403, "{}"));
+    let mut command = program();
+    let folder = Folder::with(&[]);
     command.env("HTTPS_PROXY", format!("http://{}", proxy.address));
     folder.configure(&yaml(&flink, &provider).replace(&provider.issuer, "https://ci.test"));
     let token = provider.jwt(json!({"iss": "https://ci.test"}));

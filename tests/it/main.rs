@@ -24,6 +24,7 @@ mod kubeconfig;
 mod limits;
 mod memory;
 mod modules;
+mod moved_jobs;
 mod name_server;
 mod oidc;
 mod openapi;

@@ -58,7 +58,8 @@ fn a_large_upload_does_not_grow_the_process() {
     let flink = large_logs();
     let gateway = Gateway::before(&flink, "");
     let growth = growth_of(&gateway, || {
-        let (mut client, megabyte) = (gateway.connect(), vec![b'x'; 1_000_000]);
+        let mut client = gateway.connect();
+        let megabyte = vec![b'x'; 1_000_000];
         client
             .write(request(
                 "POST /clusters/a/jars/upload",

@@ -43,7 +43,8 @@ fn signed_in(replicas: &[&Gateway], clusters: usize) -> Browser {
 #[test]
 fn a_link_to_a_cluster_leads_through_one_prompt_and_back() {
     let flink = Flink::echo();
-    let (one, two) = (replica(&yaml(&flink)), replica(&yaml(&flink)));
+    let one = replica(&yaml(&flink));
+    let two = replica(&yaml(&flink));
     let mut browser = Browser::at(&[&one, &two]);
     let page = browser.open("http://c1.localhost/jobmanager/log?x=1&y=2");
     assert_eq!(
@@ -87,10 +88,8 @@ fn a_clusters_session_and_ticket_are_good_nowhere_else_and_for_no_other_browser(
         r#"[{"role":"admin","clusters":["c0"]}]"#
     );
 
-    let (mut thief, stolen) = (
-        Browser::at(&[&gateway]),
-        browser.cookies["c0.localhost"].clone(),
-    );
+    let mut thief = Browser::at(&[&gateway]);
+    let stolen = browser.cookies["c0.localhost"].clone();
     thief.cookies.insert("c1.localhost".into(), stolen.clone());
     thief.cookies.insert(
         "localhost".into(),
@@ -138,7 +137,8 @@ fn a_clusters_session_and_ticket_are_good_nowhere_else_and_for_no_other_browser(
 #[test]
 fn signing_out_or_in_as_someone_else_ends_the_session_on_every_origin() {
     let flink = Flink::echo();
-    let (one, two) = (replica(&yaml(&flink)), replica(&yaml(&flink)));
+    let one = replica(&yaml(&flink));
+    let two = replica(&yaml(&flink));
     for (route, form, text) in [
         ("logout", &[][..], "You are signed out"),
         (

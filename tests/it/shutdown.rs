@@ -10,10 +10,8 @@ fn sigterm_turns_unready_finishes_what_is_in_flight_and_exits_at_once() {
     let mut gateway = Gateway::before(&flink, "shutdown: {timeout: 1h}");
     let mut idle = gateway.begin("GET /clusters/a/config");
     idle.response();
-    let (mut silent, mut run) = (
-        gateway.connect(),
-        gateway.begin("POST /clusters/a/jars/held/run"),
-    );
+    let mut silent = gateway.connect();
+    let mut run = gateway.begin("POST /clusters/a/jars/held/run");
     wait_until("the run has arrived", || flink.heads() == 2);
     gateway.wait_for_metric("client_connections", 3);
     assert_eq!(gateway.get_admin("/readyz").status(), 200);

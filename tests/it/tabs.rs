@@ -70,6 +70,19 @@ fn six_links_at_once_spend_a_due_refresh_token_once() {
 }
 
 #[test]
+fn a_slow_providers_new_token_is_not_lost_between_replicas() {
+    let setup = rotating("4s");
+    let (mut browser, _) = setup.sign_in();
+    setup.provider.state().delay = Duration::from_secs(3);
+    wait_until("three renewals", || {
+        browser.renew("a.localhost");
+        setup.provider.server.count("/token") > 3
+    });
+    assert_eq!(setup.provider.state().reuses, 0);
+    assert_eq!(browser.status_at("localhost")["subject"], ANA);
+}
+
+#[test]
 fn each_of_many_tabs_at_the_providers_form_lands_on_its_link() {
     let setup = rotating("1h");
     setup.provider.state().has_a_form = true;

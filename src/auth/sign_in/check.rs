@@ -24,6 +24,7 @@ pub(super) enum Checked {
 pub(super) async fn check(
     context: &mut Context<'_>,
     route: &str,
+    recheck: Recheck,
     destination: &Destination,
 ) -> Result<Checked, Rejection> {
     let mut turn: Turn = context.query()?;
@@ -38,13 +39,18 @@ pub(super) async fn check(
             Checked::Absent
         });
     };
-    if context.auth.spends_refresh_token(&session, Recheck::Early)
+    if context.auth.spends_refresh_token(&session, recheck)
         && let Step::Again(wait) = turn.advance(&mut context.cookies)
     {
         sleep(wait).await;
         return come_again(&turn);
     }
 
+    let recheck = if turn.is_anothers(&context.cookies) {
+        Recheck::WhenDue
+    } else {
+        recheck
+    };
     let Context {
         auth,
         cookies,
@@ -55,7 +61,7 @@ pub(super) async fn check(
         .resume(
             session.clone(),
             RequestKind::Other,
-            Recheck::Early,
+            recheck,
             cookies,
             reviewer,
         )

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::auth::resume::RENEWING;
 use crate::auth::secrets::random_text;
 use crate::auth::session::Cookies;
 
-const HOLDER: &str = "renewing";
 /// As long as a call to the provider may take.
 const LIFETIME: Duration = Duration::from_secs(10);
 /// On top of a round trip, which a redirect takes anyway.
@@ -63,17 +63,26 @@ impl Turn {
     }
 
     pub fn advance(&mut self, cookies: &mut Cookies) -> Step {
-        let holder = cookies.get(HOLDER);
+        let holder = cookies.get(RENEWING);
         let step = self.step(holder.as_deref());
         if holder.is_none() && step != Step::Go {
-            cookies.set(HOLDER, &self.tab, LIFETIME);
+            cookies.set(RENEWING, &self.tab, LIFETIME);
         }
         step
     }
 
+    pub fn is_anothers(&self, cookies: &Cookies) -> bool {
+        cookies
+            .get(RENEWING)
+            .is_some_and(|holder| holder != self.tab)
+    }
+
     pub fn release(&self, cookies: &mut Cookies) {
-        if cookies.get(HOLDER).is_some_and(|holder| holder == self.tab) {
-            cookies.remove(HOLDER);
+        if cookies
+            .get(RENEWING)
+            .is_some_and(|holder| holder == self.tab)
+        {
+            cookies.remove(RENEWING);
         }
     }
 

@@ -11,6 +11,7 @@ use super::destination::Destination;
 use super::home::Home;
 use super::pages::{self, Notice};
 use super::{logout, prompt, provider_pass, ticket};
+use crate::auth::resume::Recheck;
 use crate::auth::session::{Credential, Session};
 use crate::clusters::router::opens_a_page;
 use crate::service::body::Response;
@@ -50,7 +51,7 @@ pub(super) async fn open(context: &mut Context<'_>) -> Result<Response, Rejectio
         return Ok(page);
     }
 
-    let notice = match check(context, "login", &destination).await? {
+    let notice = match check(context, "login", Recheck::Early, &destination).await? {
         Checked::Pending(redirect) => return Ok(redirect),
         Checked::Holds(_) if destination.host.is_empty() => {
             return see_other(&destination.landing(false));

@@ -155,16 +155,17 @@ pub(super) fn ask(context: &Context<'_>) -> Result<Response, Rejection> {
 pub(super) async fn renew(context: &mut Context<'_>) -> Result<Response, Rejection> {
     let destination: Destination = context.query()?;
     let is_for_a_cluster = !destination.host.is_empty();
-    let (session, is_provider_down) = match check(context, "renew", &destination).await? {
-        Checked::Pending(redirect) => return Ok(redirect),
-        Checked::Holds(resumed) => (resumed.session, resumed.is_provider_down),
-        Checked::Unknown(session, _) => (session, true),
-        Checked::Ended | Checked::Absent if is_for_a_cluster => return Ok(nothing()),
-        // Only this request has heard the provider's refusal.
-        Checked::Ended | Checked::Absent => {
-            return Ok(Status::new(None, State::Ended).into_response());
-        }
-    };
+    let (session, is_provider_down) =
+        match check(context, "renew", Recheck::InBackground, &destination).await? {
+            Checked::Pending(redirect) => return Ok(redirect),
+            Checked::Holds(resumed) => (resumed.session, resumed.is_provider_down),
+            Checked::Unknown(session, _) => (session, true),
+            Checked::Ended | Checked::Absent if is_for_a_cluster => return Ok(nothing()),
+            // Only this request has heard the provider's refusal.
+            Checked::Ended | Checked::Absent => {
+                return Ok(Status::new(None, State::Ended).into_response());
+            }
+        };
     if !is_for_a_cluster {
         return see_other("session");
     }

@@ -142,7 +142,10 @@ impl Lanes {
         caps.all(|cap| {
             let used: usize = by_all[cap..].iter().sum();
             let to_leave = |held| must_leave(held, lane, cap);
-            let kept = to_leave(by_sender) + by_named.map_or(0, to_leave);
+            // Or a hub's reads would leave room for only one of its callers' control requests.
+            let for_a_second_cancel = usize::from(cap == CONTROL && lane != Lane::Control);
+            let kept_by_named = by_named.map_or(0, |held| to_leave(held) + for_a_second_cancel);
+            let kept = to_leave(by_sender) + kept_by_named;
             // A small cap has nothing to keep back, and must still let one through.
             used == 0 || used + kept < self.caps[cap]
         })
@@ -232,7 +235,7 @@ pub(super) mod tests {
     fn a_lone_caller_gets_nearly_all_of_a_lane() {
         for (lane, directly, named) in [
             (Control, 14, 12),
-            (Read, 13, 12),
+            (Read, 13, 11),
             (Deploy, 11, 10),
             (Download, 7, 6),
         ] {
@@ -259,6 +262,16 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn at_a_hub_any_reads_and_one_callers_hung_savepoints_leave_room_for_a_cancel() {
+        let mut lanes = Lanes::new(16);
+        for caller in 0..20 {
+            fill(&mut lanes, through_hub(Read, caller));
+        }
+        assert!(fill(&mut lanes, through_hub(Control, 0)) > 0);
+        assert!(lanes.has_room(through_hub(Control, 1)));
+    }
+
+    #[test]
     fn a_callers_own_reads_never_shut_out_its_cancel() {
         let mut lanes = Lanes::new(16);
         for caller in 0..20 {
@@ -276,7 +289,9 @@ pub(super) mod tests {
                 .map(|named| fill(&mut lanes, through_hub(lane, named)))
                 .collect();
             assert!(got[1] > 0, "{lane:?}");
-            assert_eq!(got.iter().sum::<usize>(), alone, "{lane:?}");
+            // Their reads keep one back for their own cancels.
+            let kept = usize::from(lane == Read);
+            assert_eq!(got.iter().sum::<usize>() + kept, alone, "{lane:?}");
         }
     }
 
