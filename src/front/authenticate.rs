@@ -23,18 +23,18 @@ pub(super) struct Authenticate(pub &'static Gateway);
 
 impl Middleware for Authenticate {
     type Needs = Routed;
-    type Gives = Authenticated;
+    type Gives = Arc<Authenticated>;
     type Error = Rejection;
 
     async fn handle(
         &self,
         request: &mut Request,
         routed: &Routed,
-        next: &impl Next<Authenticated>,
+        next: &impl Next<Arc<Authenticated>>,
     ) -> Result<Response, Rejection> {
         let caller = authenticate(self.0, request, routed).await?;
         routed.arrival.record.lock().identity = Some(caller.identity.clone());
-        next.run(request, &caller).await
+        next.run(request, &Arc::new(caller)).await
     }
 }
 

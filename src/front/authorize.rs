@@ -1,5 +1,7 @@
 //! Refuses a caller who lacks the role that the operation needs.
 
+use std::sync::Arc;
+
 use arc_swap::ArcSwap;
 
 use super::stages::{Authenticated, Authorized};
@@ -23,14 +25,14 @@ const UNKNOWN_ROUTE: Rejection = Rejection::fixed(
 pub(super) struct Authorize(pub &'static ArcSwap<Snapshot>);
 
 impl Middleware for Authorize {
-    type Needs = Authenticated;
+    type Needs = Arc<Authenticated>;
     type Gives = Authorized;
     type Error = Rejection;
 
     async fn handle(
         &self,
         request: &mut Request,
-        caller: &Authenticated,
+        caller: &Arc<Authenticated>,
         next: &impl Next<Authorized>,
     ) -> Result<Response, Rejection> {
         authorize(self.0, caller)?;

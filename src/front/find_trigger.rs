@@ -17,7 +17,7 @@ use super::target::{Route, Target};
 use crate::clusters::registry::Cluster;
 use crate::fleet::LookupError;
 use crate::flink::{ClusterName, Operation, Subject};
-use crate::service::body::{Body, Request, Response, head_of};
+use crate::service::body::{Request, Response, copy_of};
 use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
 use crate::upstream::Call;
@@ -127,11 +127,9 @@ impl TriggerSearch<'_> {
 
     /// Sends a copy of the request, as if it had named the cluster.
     async fn ask(&mut self, cluster: &Arc<Cluster>, next: &impl Next<Charged>) {
-        let mut copy = head_of(self.request);
-        let body = self.request.body().as_full().cloned();
-        *copy.body_mut() = Body::full(body.unwrap_or_default());
+        let mut copy = copy_of(self.request);
         let mut by_name = self.charged.clone();
-        by_name.caller.route = Arc::new(Route {
+        Arc::make_mut(&mut by_name.caller).route = Arc::new(Route {
             target: Target::Cluster(cluster.clone()),
             ..Route::clone(&self.charged.caller.route)
         });

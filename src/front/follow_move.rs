@@ -10,7 +10,7 @@ use super::target::Target;
 use crate::fleet::Fleet;
 use crate::flink::wire::{JobState, error_text};
 use crate::flink::{Operation, Subject};
-use crate::service::body::{Request, Response, head_of};
+use crate::service::body::{Request, Response, copy_of};
 use crate::service::layer::{Middleware, Next};
 use crate::service::rejection::Rejection;
 
@@ -29,8 +29,8 @@ impl Middleware for FollowMove {
         next: &impl Next<Charged>,
     ) -> Result<Response, Rejection> {
         let route = &charged.caller.route;
-        let is_repeatable = route.classification.operation.is_harmless()
-            && request.body().as_full().is_some_and(|body| body.is_empty());
+        let is_repeatable =
+            route.classification.operation.is_harmless() && request.body().as_full().is_some();
         match route.target {
             Target::ById(subject) if is_repeatable => {
                 Box::pin(read(self.0, subject, request, charged, next)).await
@@ -49,7 +49,7 @@ async fn read(
 ) -> Result<Response, Rejection> {
     let caller = &charged.caller;
     let operation = caller.route.classification.operation;
-    let response = next.run(&mut head_of(request), charged).await?;
+    let response = next.run(&mut copy_of(request), charged).await?;
     if !says_it_is_over(&response, operation) {
         return Ok(response);
     }

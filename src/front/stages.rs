@@ -29,7 +29,6 @@ pub(super) struct Arrival {
 }
 
 /// From `route`.
-#[derive(Clone)]
 pub(super) struct Routed {
     pub arrival: Arc<Arrival>,
     pub route: Arc<Route>,
@@ -46,17 +45,17 @@ pub(super) struct Authenticated {
 }
 
 /// From `authorize`.
-pub(super) struct Authorized(pub Authenticated);
+pub(super) struct Authorized(pub Arc<Authenticated>);
 
 /// From `charge`.
 #[derive(Clone)]
 pub(super) struct Charged {
-    pub caller: Authenticated,
+    pub caller: Arc<Authenticated>,
     pub payer: Arc<Payer>,
 }
 
 /// From `locate`. The request is for a cluster, and the `Call` says which.
 pub(super) struct Located {
-    pub caller: Authenticated,
+    pub caller: Arc<Authenticated>,
     pub call: Arc<Call>,
 }

@@ -78,18 +78,18 @@ impl Fixture {
         })
     }
 
-    pub fn authenticated(&self, request: &Request) -> Authenticated {
+    pub fn authenticated(&self, request: &Request) -> Arc<Authenticated> {
         let route = Route {
             target: Target::Cluster(test_cluster_with(&self.config)),
             prefix: Prefix::OwnOrigin,
             classification: classify(request.method(), request.uri().path()),
         };
-        Authenticated {
+        Arc::new(Authenticated {
             arrival: self.arrival(),
             route: Arc::new(route),
             identity: self.snapshot.load().auth.anonymous.clone(),
             has_session: false,
-        }
+        })
     }
 
     pub fn charged(&self, request: &Request) -> Charged {

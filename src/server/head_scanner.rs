@@ -48,7 +48,7 @@ impl HeadScanner {
         } else {
             Position::InHeaders
         };
-        if !is_request_line || !line.iter().any(|byte| needs_escaping(*byte)) {
+        if !is_request_line || !has_any_to_escape(line) {
             return None;
         }
         let mut escaped = escape(line);
@@ -62,14 +62,14 @@ fn starts_with_a_method(line: &[u8]) -> bool {
     first_word.all(u8::is_ascii_uppercase)
 }
 
-fn needs_escaping(byte: u8) -> bool {
-    matches!(byte, b'<' | b'>' | b'"' | b'`')
+fn has_any_to_escape(line: &[u8]) -> bool {
+    memchr::memchr3(b'<', b'>', b'"', line).is_some() || line.contains(&b'`')
 }
 
 fn escape(line: &[u8]) -> Vec<u8> {
     let mut escaped = Vec::new();
     for &byte in line {
-        if needs_escaping(byte) {
+        if has_any_to_escape(&[byte]) {
             escaped.extend_from_slice(percent_encoding::percent_encode_byte(byte).as_bytes());
         } else {
             escaped.push(byte);

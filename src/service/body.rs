@@ -255,6 +255,12 @@ pub fn is_html(response: &Response) -> bool {
         .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
 }
 
+/// A copy of a request, with its body if that is in memory.
+pub fn copy_of(request: &Request) -> Request {
+    let body = request.body().as_full().cloned().unwrap_or_default();
+    head_of(request).map(|_| Body::full(body))
+}
+
 /// A copy of a request without its body.
 pub fn head_of(request: &Request) -> Request {
     let mut copy = Request::new(Body::default());

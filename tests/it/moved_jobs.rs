@@ -94,5 +94,10 @@ fn a_hub_finds_a_job_on_the_first_cluster_that_a_site_has_for_this_caller() {
 
     let with_mine = clusters(&format!(", mine: {{url: '{}'}}", mine.address));
     site.reload("success", |folder| folder.configure(&with_mine));
-    assert_eq!(hub.get(&job).cluster(), "mine.eu");
+    // For a moment the hub may know the job before it has a route to its cluster, and say 503.
+    wait_until("it is found", || {
+        let response = hub.get(&job);
+        assert_ne!(response.status(), 404);
+        response.status() == 200 && response.cluster() == "mine.eu"
+    });
 }
