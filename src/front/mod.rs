@@ -37,18 +37,21 @@ mod track_changes;
 mod ui_bar;
 mod ui_files;
 
+use std::sync::Arc;
+
 use tokio_util::sync::CancellationToken;
 use tower::ServiceBuilder;
 
 pub use state::{Gateway, Snapshot};
 
 use crate::service::failure::Failure;
-use crate::service::layer::{Around, HttpService, List};
+use crate::service::layer::{Around, HttpService, List, Next};
+use crate::upstream::Call;
 
 /// Serves a request that has its `Arc<Client>` as an extension.
 pub fn stack(
     gateway: &'static Gateway,
-    upstream: impl HttpService<Failure>,
+    upstream: impl Next<Arc<Call>, Failure> + 'static,
     stopping: CancellationToken,
 ) -> impl HttpService {
     let snapshot = &gateway.snapshot;
@@ -85,14 +88,17 @@ pub fn stack(
 
 #[cfg(test)]
 mod tests {
+    use std::future::{Ready, ready};
+
     use http::header::SERVER;
     use http::{HeaderValue, StatusCode};
     use serde_json::json;
-    use tower::{ServiceExt, service_fn};
+    use tower::ServiceExt;
     use tower_http::set_header::SetResponseHeaderLayer;
 
     use super::*;
     use crate::service::body::{self, Request, Response};
+    use crate::service::layer::NextFn;
     use testing::Fixture;
 
     async fn cancel_through(service: impl HttpService) -> Response {
@@ -103,8 +109,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_stock_layer_wraps_the_list() {
-        let accept =
-            service_fn(async |_| Ok(body::response(StatusCode::ACCEPTED, body::JSON, "{}")));
+        let accept = NextFn(|_: &mut Request, _: &Arc<Call>| {
+            ready(Ok(body::response(StatusCode::ACCEPTED, body::JSON, "{}")))
+        });
         let list = stack(
             Fixture::new(json!({})).gateway(),
             accept,
@@ -119,13 +126,13 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_in_a_layer_gives_a_502_in_flinks_shape() {
-        async fn broken(_: Request) -> Result<Response, Failure> {
+        fn broken(_: &mut Request, _: &Arc<Call>) -> Ready<Result<Response, Failure>> {
             panic!("a bug")
         }
         let gateway = Fixture::new(json!({})).gateway();
 
         let response =
-            cancel_through(stack(gateway, service_fn(broken), CancellationToken::new())).await;
+            cancel_through(stack(gateway, NextFn(broken), CancellationToken::new())).await;
         assert_eq!(response.status(), StatusCode::BAD_GATEWAY);
         let json: serde_json::Value =
             serde_json::from_slice(response.body().as_full().unwrap()).unwrap();

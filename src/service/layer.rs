@@ -96,6 +96,17 @@ impl<S, Known, E> Clone for List<S, Known, E> {
     }
 }
 
+/// One list can also be the end of another, which then lends it the request.
+impl<S: Next<Known, E>, Known, E> Next<Known, E> for List<S, Known, E> {
+    fn run(
+        &self,
+        request: &mut Request,
+        known: &Known,
+    ) -> impl Future<Output = Result<Response, E>> + Send {
+        self.stages.run(request, known)
+    }
+}
+
 impl<S, Known, E> Service<Request> for List<S, Known, E>
 where
     S: Next<Known, E>,

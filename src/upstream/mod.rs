@@ -40,12 +40,13 @@ pub use timings::Timings;
 use crate::service::failure::Failure;
 use crate::service::layer::{Around, HttpService, List, Next};
 
-/// Sends a request that has an `Arc<Call>` extension to its cluster, for the front and for polls.
+/// Sends a request to its cluster. As a service, which polls use, it takes the `Arc<Call>` from the
+/// request's extensions. The front lends it its requests, as to any next layer.
 pub fn stack(
     stall_timeout: Duration,
     deadline: CancellationToken,
     shared_reads: IntCounter,
-) -> impl HttpService<Failure> {
+) -> impl HttpService<Failure> + Next<Arc<Call>, Failure> {
     List::new(layers(stall_timeout, deadline, shared_reads))
 }
 
