@@ -1,4 +1,5 @@
-//! Paces the refusals of wrong credentials, by address. Right ones never wait, so nobody is locked out.
+//! Paces the refusals of wrong credentials, by address. Right ones never wait, so nobody is locked
+//! out.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;

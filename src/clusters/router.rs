@@ -128,7 +128,8 @@ impl Router {
         listed.or_else(|| self.cluster_in(host).filter(|_| !self.is_own(host)))
     }
 
-    /// The host at which a browser opens this cluster's UI. A browser on `localhost` can use names under that.
+    /// The host at which a browser opens this cluster's UI. A browser on `localhost` can use names
+    /// under that.
     pub fn host_for(&self, registry: &Registry, cluster: &Spec, is_local: bool) -> Option<String> {
         let name = cluster.name.as_str();
         let templated = self
@@ -193,7 +194,8 @@ pub fn is_browser(headers: &HeaderMap) -> bool {
         .is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
 }
 
-/// Whether the browser will show the response as a page of its own. Over plain HTTP, a frame looks the same.
+/// Whether the browser will show the response as a page of its own. Over plain HTTP, a frame looks
+/// the same.
 pub fn opens_a_page(headers: &HeaderMap) -> bool {
     let accepts_html = || {
         headers
@@ -206,7 +208,8 @@ pub fn opens_a_page(headers: &HeaderMap) -> bool {
             .map_or_else(accepts_html, |kind| kind == "document")
 }
 
-/// The way from a path up to the gateway's root. A relative link holds under whatever path a proxy in front adds.
+/// The way from a path up to the gateway's root. A relative link holds under whatever path a proxy
+/// in front adds.
 pub fn up_to_root(depth: usize) -> String {
     if depth > 1 {
         "../".repeat(depth - 1)

@@ -1,4 +1,5 @@
-//! The one list of all that needs attention. `/problems`, the page, the metrics and the log read it.
+//! The one list of all that needs attention. `/problems`, the page, the metrics and the log read
+//! it.
 
 use super::health::{GRACE, Problem, ProblemKind, ProblemSubject, unix_millis};
 use super::site_state::SiteState;

@@ -20,7 +20,8 @@ const UNKNOWN_ROUTE: Rejection = Rejection::fixed(
      Only the admin role may send a request that the gateway does not know",
 );
 
-/// A request by id needs the role on some cluster here, and on its own once `locate` has found that.
+/// A request by id needs the role on some cluster here, and on its own once `locate` has found
+/// that.
 #[derive(Clone)]
 pub(super) struct Authorize(pub &'static ArcSwap<Snapshot>);
 

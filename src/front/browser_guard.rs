@@ -72,7 +72,8 @@ fn intercept(
         );
         return Err(Rejection::new(403, Reason::CrossSite, text));
     }
-    // A page's author can point its own name at the gateway. That brings no login along, but `anonymous` needs none.
+    // A page's author can point its own name at the gateway. That brings no login along, but
+    // `anonymous` needs none.
     let is_known = || {
         snapshot
             .router
@@ -134,7 +135,8 @@ fn divert(
         {
             let root = home.root_at(&host);
             let rest = format!("{}{query}", path.trim_start_matches('/'));
-            // If anonymous callers may look, nothing else would make that origin ask for the session.
+            // If anonymous callers may look, nothing else would make that origin ask for the
+            // session.
             let has_session = caller.has_session;
             let location = if has_session {
                 login_url(&root, &format!("/{rest}"))

@@ -21,7 +21,8 @@ impl Middleware for Compress {
         charged: &Charged,
         next: &impl Next<Charged>,
     ) -> Result<Response, Rejection> {
-        // The response to a change stays whole, since a cut-off one would leave its client in doubt.
+        // The response to a change stays whole, since a cut-off one would leave its client in
+        // doubt.
         let route = &charged.caller.route;
         let is_a_read = route.is_the_gateways() || route.classification.operation.is_harmless();
         let is_wanted = is_a_read && gzip::is_accepted(request.headers());

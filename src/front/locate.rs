@@ -98,7 +98,8 @@ async fn find(
         let found = fleet.locate(subject, consistency, visible, payer).await;
         found.map_err(|error| lookup_failed(subject, &error))
     };
-    // A refusal leaves the job live, so its caller could repeat it and keep the whole fleet polling.
+    // A refusal leaves the job live, so its caller could repeat it and keep the whole fleet
+    // polling.
     let holders = fleet.holders(subject, visible);
     let is_hopeless = !holders.is_empty()
         && holders

@@ -1,5 +1,5 @@
-//! Turns a `Rejection` into its response, so that the layers before this one always have a response to work on.
-//! A program gets JSON. A browser gets a page, or is sent to sign in.
+//! Turns a `Rejection` into its response, so that the layers before this one always have a response
+//! to work on. A program gets JSON. A browser gets a page, or is sent to sign in.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Works out from Host and path what a request is for, and what it does. It reveals nothing to the caller yet.
+//! Works out from Host and path what a request is for, and what it does. It reveals nothing to the
+//! caller yet.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! What is known about a request at each stage of the front, in the order in which it is learned.
 //!
-//! Only the layer named at each type makes it. So whoever gets an `Authorized` knows that the caller
-//! was authenticated and authorized, and a list in another order does not compile.
+//! Only the layer named at each type makes it. So whoever gets an `Authorized` knows that the
+//! caller was authenticated and authorized, and a list in another order does not compile.
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -37,7 +37,8 @@ impl Gateway {
     }
 }
 
-/// Everything that a reload or discovery changes. A request may take minutes, so no layer holds this while it waits.
+/// Everything that a reload or discovery changes. A request may take minutes, so no layer holds
+/// this while it waits.
 pub struct Snapshot {
     pub registry: Arc<Registry>,
     pub router: Arc<Router>,

@@ -55,7 +55,8 @@ pub fn label(headers: &mut HeaderMap) {
     headers.append(VARY, HeaderValue::from_static("accept-encoding"));
 }
 
-/// At the fastest level, since this runs on a thread that other clients share. A pause in the body flushes.
+/// At the fastest level, since this runs on a thread that other clients share. A pause in the body
+/// flushes.
 pub fn stream(body: Body) -> Body {
     let plain = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let pieces =

@@ -1,8 +1,9 @@
 //! Makes a list of layers out of `async fn`s, and a `tower::Service` out of the list.
 //!
-//! A layer names what it needs from the layers above it, and what it hands to those below. So a list in the wrong order
-//! does not compile. Between two layers the request is lent and no future is boxed, since a box for each layer costs
-//! a fifth more CPU. A stock tower layer therefore goes around a whole list, not inside it.
+//! A layer names what it needs from the layers above it, and what it hands to those below. So a
+//! list in the wrong order does not compile. Between two layers the request is lent and no future
+//! is boxed, since a box for each layer costs a fifth more CPU. A stock tower layer therefore goes
+//! around a whole list, not inside it.
 
 use std::marker::PhantomData;
 use std::task::{Context, Poll};
@@ -72,7 +73,8 @@ where
     }
 }
 
-/// A whole list as a `tower::Service`. What its first layer needs comes as an extension of the request.
+/// A whole list as a `tower::Service`. What its first layer needs comes as an extension of the
+/// request.
 pub struct List<S: 'static, Known, E> {
     stages: &'static S,
     types: PhantomData<fn(Known) -> E>,
@@ -116,7 +118,8 @@ where
     type Error = E;
     type Future = BoxFuture<'static, Result<Response, E>>;
 
-    /// Whether a request has to wait depends on its cluster, so back-pressure starts in `admit` and in the bodies.
+    /// Whether a request has to wait depends on its cluster, so back-pressure starts in `admit` and
+    /// in the bodies.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), E>> {
         Poll::Ready(Ok(()))
     }
@@ -144,7 +147,8 @@ impl<S, E> HttpService<E> for S where
 {
 }
 
-/// A service without its type. Unlike tower's boxed service, it is called without being cloned to the heap.
+/// A service without its type. Unlike tower's boxed service, it is called without being cloned to
+/// the heap.
 pub type Stack<E = Rejection> =
     &'static (dyn Fn(Request) -> BoxFuture<'static, Result<Response, E>> + Send + Sync);
 

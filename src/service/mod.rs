@@ -1,4 +1,5 @@
-//! What both lists of layers are made of: requests and responses, their errors, and who pays for them.
+//! What both lists of layers are made of: requests and responses, their errors, and who pays for
+//! them.
 
 pub mod body;
 pub mod budget;

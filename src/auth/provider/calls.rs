@@ -44,7 +44,8 @@ impl Calls {
         }
     }
 
-    /// `owner` is a user, or an address that has none yet. The job goes on if the future is dropped.
+    /// `owner` is a user, or an address that has none yet. The job goes on if the future is
+    /// dropped.
     pub fn spawn<T: Send + 'static>(
         &self,
         owner: &str,

@@ -59,7 +59,8 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    /// Takes over one of `earlier` if it is the same, so that its keys outlive a reload. Call it on the control thread.
+    /// Takes over one of `earlier` if it is the same, so that its keys outlive a reload. Call it on
+    /// the control thread.
     pub fn load(
         url: &IssuerUrl,
         ca_file: Option<&Path>,

@@ -1,7 +1,8 @@
 //! Reads a session from its cookies, and writes it to them.
 //!
 //! The id has a cookie of its own, which only signing in sets. The rest opens only beside that id,
-//! so a renewal that arrives after a sign-out, or after someone else's sign-in, brings nothing back.
+//! so a renewal that arrives after a sign-out, or after someone else's sign-in, brings nothing
+//! back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,8 @@ const NAME: &str = "session";
 /// A browser keeps 4,096 bytes a cookie.
 const PART_BYTES: usize = 3900;
 const MOST_PARTS: usize = 6;
-/// The id outlasts its session by this much, so that a page that is open then can say what happened.
+/// The id outlasts its session by this much, so that a page that is open then can say what
+/// happened.
 const ID_OUTLASTS_BY: Duration = Duration::from_secs(600);
 
 const TOO_LARGE: Rejection = Rejection::fixed(

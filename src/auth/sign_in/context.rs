@@ -28,7 +28,8 @@ pub(super) const OFF: Rejection = Rejection::fixed(
      its log says why",
 );
 
-/// An extension of the response that has signed this subject in or out, or refused to. It is audited.
+/// An extension of the response that has signed this subject in or out, or refused to. It is
+/// audited.
 #[derive(Clone)]
 pub struct Signed(pub Arc<str>);
 

@@ -43,7 +43,8 @@ impl Home {
         }
 
         let own_host = match &router.own_hosts[..] {
-            // Cookies go by name, and the clusters' origins under `.localhost` come back to this one.
+            // Cookies go by name, and the clusters' origins under `.localhost` come back to this
+            // one.
             _ if is_asked_by_address && path.is_empty() => "localhost",
             _ if !is_on_a_cluster && !host.is_empty() => host,
             [only] if is_local_name(only.as_str()) == is_local_name(host) => only.as_str(),

@@ -1,4 +1,5 @@
-//! Keeps a cluster's replicas in step with its configured endpoints and the addresses of their names.
+//! Keeps a cluster's replicas in step with its configured endpoints and the addresses of their
+//! names.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -63,7 +63,8 @@ struct State {
 }
 
 impl Tracker {
-    /// Takes a cluster's list. It follows the live jobs, the failed ones, and those that it saw end.
+    /// Takes a cluster's list. It follows the live jobs, the failed ones, and those that it saw
+    /// end.
     pub fn follow(&self, jobs: &[Job], owners: Owners<'_>, now: i64) {
         let state = &mut *self.state.lock();
         let offset = jobs.iter().find_map(|job| clock_offset(job, now));

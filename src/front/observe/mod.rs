@@ -1,4 +1,5 @@
-//! Counts each request, and writes its log lines and its span, when its response has ended or its client has left.
+//! Counts each request, and writes its log lines and its span, when its response has ended or its
+//! client has left.
 
 mod lines;
 mod outcome;
@@ -20,7 +21,8 @@ use crate::service::rejection::{Reason, Rejection};
 use crate::telemetry::Metrics;
 use crate::upstream::caller_named_in;
 
-/// Stands for the status of a response whose body broke off, which the client had already been sent.
+/// Stands for the status of a response whose body broke off, which the client had already been
+/// sent.
 const CUT_OFF: u16 = 599;
 
 #[derive(Clone)]
