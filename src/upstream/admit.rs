@@ -1,5 +1,7 @@
 //! Admits a request to one of the cluster's connections, by its lane, its caller and the budget.
 
+use std::time::Duration;
+
 use http_body::Body as _;
 use tokio::time::Instant;
 use tracing::debug;
@@ -8,12 +10,15 @@ use super::call::Call;
 use crate::clusters::pool::Lease;
 use crate::service::body::Response;
 use crate::service::budget::Resource;
-use crate::service::failure::{MaybeSent, NotSent};
+use crate::service::failure::{ClientError, Failure, MaybeSent};
 
 /// The most that a streamed response holds, in our buffers and in the kernel's on both sides.
 const STREAM_MEMORY: u64 = 1024 * 1024;
 
-pub(super) async fn lease(call: &Call) -> Result<Lease, NotSent> {
+/// After this, it is worth a system call to ask whether the client is still there.
+const LONG_WAIT: Duration = Duration::from_millis(50);
+
+pub(super) async fn lease(call: &Call) -> Result<Lease, Failure> {
     let backend = &call.cluster.backend;
     let ticket = call.ticket();
     if let Some(lease) = backend.pool.try_lease(ticket) {
@@ -30,7 +35,12 @@ pub(super) async fn lease(call: &Call) -> Result<Lease, NotSent> {
         refusal = outcome.as_ref().err().map(tracing::field::display),
         "a request waited for a connection"
     );
-    outcome
+    let lease = outcome?;
+    // A read would otherwise hold the connection for nobody. `attempt` asks for every change.
+    if began.elapsed() > LONG_WAIT && call.has_client_left() {
+        return Err(ClientError::Left.into());
+    }
+    Ok(lease)
 }
 
 /// Charges a response that is still streaming for its buffers, until it ends.
