@@ -17,6 +17,9 @@ use super::ledger::{Budget, IdleSocket};
 use super::resource::{Priority, Resource};
 use crate::service::owned::bytes_holding;
 
+/// The memory of a few ordinary requests, or of a sign-in.
+const SMALL_CALLER: usize = 128 * 1024;
+
 /// Pays for one request or poll.
 pub struct Payer {
     budget: &'static Budget,
@@ -146,7 +149,8 @@ impl Payer {
             let counter = account.counter(self.priority, resource);
             counter.fetch_add(amount, Relaxed);
         }
-        let fits = used <= self.ceiling(resource) && self.is_within_shares(resource, amount);
+        let fits = used + self.left_for_small_callers(resource) <= self.ceiling(resource)
+            && self.is_within_shares(resource, amount);
         if fits || amount == 0 {
             return Ok(());
         }
@@ -164,6 +168,19 @@ impl Payer {
 
     fn ceiling(&self, resource: Resource) -> usize {
         self.priority.ceiling(self.budget.capacity(resource))
+    }
+
+    /// Each of many large callers takes most of what is left, so together they would leave nothing.
+    fn left_for_small_callers(&self, resource: Resource) -> usize {
+        let sender = self.caller.sender().unwrap_or(&self.caller);
+        let is_large = resource == Resource::Memory
+            && self.priority == Priority::Ordinary
+            && sender.held(self.priority, resource) > SMALL_CALLER;
+        if is_large {
+            self.budget.capacity(resource) / 16
+        } else {
+            0
+        }
     }
 
     /// Judges by what was held before `amount`, which has just been counted.
@@ -258,6 +275,27 @@ mod tests {
         };
         let request = || budget.request(account.clone(), priority, 1).ok();
         std::iter::from_fn(|| request().filter(|payer| payer.bind(cluster).is_ok())).collect()
+    }
+
+    #[test]
+    fn many_large_callers_leave_memory_for_small_ones() {
+        let budget = budget();
+        let request = |caller: &str| {
+            budget
+                .request(budget.account_of(&caller.into()), Ordinary, 40_000)
+                .ok()
+        };
+        let mut held = Vec::new();
+        for abuser in 0..30 {
+            let payer = budget.own_work(budget.account_of(&abuser.to_string().into()), Ordinary);
+            held.extend(std::iter::from_fn(|| {
+                payer.charge(Resource::Memory, 30_000).ok()
+            }));
+        }
+        let guests: Vec<_> = (0..100)
+            .map(|guest| request(&format!("guest {guest}")))
+            .collect();
+        assert!(guests.iter().all(Option::is_some));
     }
 
     #[test]
