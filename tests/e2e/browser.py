@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException, TimeoutException, WebDriverException
@@ -95,7 +96,12 @@ class Driver(WebDriver):
         self.click("[type=submit]")
         if isinstance(provider, OidcProvider):
             self.click("[type=submit]", "Continue")
-        self.wait(lambda: "localhost" in self.current_url and "/auth/" not in self.current_url, "the way back")
+
+        def is_back() -> bool:
+            url = urlsplit(self.current_url)
+            return "localhost" in url.netloc and "/auth/" not in url.path
+
+        self.wait(is_back, "the way back")
 
     def sign_out(self) -> None:
         self.click("a", "Sign out")

@@ -153,6 +153,10 @@ def test_six_deep_links_at_once_all_land(site, keycloak, jobs, any_browser, sess
     if session == "due":
         sign_in(browser, keycloak, f"{HOME}/whoami")
         time.sleep(RECHECK)
+    else:
+        # First visits at once overwrite each other's cookie at Keycloak, which then asks for the password twice.
+        browser.get(f"{HOME}/")
+        browser.wait(lambda: browser.visible("input[name=username]"), "Keycloak's form")
 
     tabs = browser.open_at_once(links)
     if session == "none":
