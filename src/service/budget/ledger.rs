@@ -13,6 +13,8 @@ use super::resource::Resource;
 pub struct Budget {
     pub plan: Plan,
     used: [AtomicUsize; Resource::COUNT],
+    /// The part of the memory in use that is neither for polls nor for control requests.
+    pub(super) ordinary_memory: AtomicUsize,
     idle_sockets: AtomicUsize,
     /// The root of the callers' accounts.
     callers: Arc<Account>,
@@ -23,6 +25,7 @@ impl Budget {
         Self {
             plan,
             used: Default::default(),
+            ordinary_memory: 0.into(),
             idle_sockets: 0.into(),
             callers: Arc::default(),
         }

@@ -90,7 +90,8 @@ impl Payer {
             counter.fetch_add(amount, Relaxed);
         }
         for (resource, amount) in self.own_cost() {
-            if !self.is_within_shares(resource, amount) {
+            let is_exempt = self.is_ordinary_memory(resource) && self.is_small();
+            if !is_exempt && !self.is_within_shares(resource, amount) {
                 return Err(resource);
             }
         }
@@ -149,8 +150,12 @@ impl Payer {
             let counter = account.counter(self.priority, resource);
             counter.fetch_add(amount, Relaxed);
         }
-        let fits = used + self.left_for_small_callers(resource) <= self.ceiling(resource)
-            && self.is_within_shares(resource, amount);
+        let fits = if self.is_ordinary_memory(resource) {
+            let by_ordinary = self.budget.ordinary_memory.fetch_add(amount, Relaxed) + amount;
+            self.has_ordinary_memory(used, by_ordinary, amount)
+        } else {
+            used <= self.ceiling(resource) && self.is_within_shares(resource, amount)
+        };
         if fits || amount == 0 {
             return Ok(());
         }
@@ -160,6 +165,9 @@ impl Payer {
 
     fn give_back(&self, resource: Resource, amount: usize) {
         self.budget.counter(resource).fetch_sub(amount, Relaxed);
+        if self.is_ordinary_memory(resource) {
+            self.budget.ordinary_memory.fetch_sub(amount, Relaxed);
+        }
         for account in self.accounts() {
             let counter = account.counter(self.priority, resource);
             counter.fetch_sub(amount, Relaxed);
@@ -170,17 +178,26 @@ impl Payer {
         self.priority.ceiling(self.budget.capacity(resource))
     }
 
+    fn is_ordinary_memory(&self, resource: Resource) -> bool {
+        resource == Resource::Memory && self.priority == Priority::Ordinary
+    }
+
     /// Each of many large callers takes most of what is left, so together they would leave nothing.
-    fn left_for_small_callers(&self, resource: Resource) -> usize {
-        let sender = self.caller.sender().unwrap_or(&self.caller);
-        let is_large = resource == Resource::Memory
-            && self.priority == Priority::Ordinary
-            && sender.held(self.priority, resource) > SMALL_CALLER;
-        if is_large {
-            self.budget.capacity(resource) / 16
-        } else {
-            0
+    /// A part is therefore kept for small ones, and they have it even while a large poll is being
+    /// read. `used` and `by_ordinary` include `amount`.
+    fn has_ordinary_memory(&self, used: usize, by_ordinary: usize, amount: usize) -> bool {
+        let capacity = self.budget.capacity(Resource::Memory);
+        let ceiling = self.ceiling(Resource::Memory);
+        let kept = capacity / 16;
+        if self.is_small() {
+            return by_ordinary <= ceiling && used + kept <= capacity;
         }
+        used + kept <= ceiling && self.is_within_shares(Resource::Memory, amount)
+    }
+
+    fn is_small(&self) -> bool {
+        let sender = self.caller.sender().unwrap_or(&self.caller);
+        sender.held(self.priority, Resource::Memory) <= SMALL_CALLER
     }
 
     /// Judges by what was held before `amount`, which has just been counted.
@@ -292,6 +309,10 @@ mod tests {
                 payer.charge(Resource::Memory, 30_000).ok()
             }));
         }
+        let poll = budget.own_work(Arc::default(), Poll);
+        let _list = poll
+            .charge(Resource::Memory, budget.capacity(Resource::Memory) / 6)
+            .unwrap();
         let guests: Vec<_> = (0..100)
             .map(|guest| request(&format!("guest {guest}")))
             .collect();
