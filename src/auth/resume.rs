@@ -251,7 +251,7 @@ impl Auth {
             Err(Denial::Refused(_)) => return Err(ENDED),
         };
         if !has_answered {
-            cookies.set(PROVIDER_DOWN, "1", OUTAGE_REMEMBERED_FOR);
+            note_outage(cookies);
         } else if knows_of_outage(cookies) {
             cookies.remove(PROVIDER_DOWN);
         }
@@ -354,6 +354,10 @@ impl Auth {
             .filter(|oidc| oidc.digest == digest)
             .ok_or(ENDED)
     }
+}
+
+pub(super) fn note_outage(cookies: &mut Cookies) {
+    cookies.set(PROVIDER_DOWN, "1", OUTAGE_REMEMBERED_FOR);
 }
 
 fn knows_of_outage(cookies: &Cookies) -> bool {

@@ -83,6 +83,18 @@ fn a_slow_providers_new_token_is_not_lost_between_replicas() {
 }
 
 #[test]
+fn a_tab_that_waits_in_vain_for_anothers_renewal_says_that_the_provider_is_down() {
+    let setup = rotating("4s");
+    let (mut browser, _) = setup.sign_in();
+    wait_until("a renewal is due", || {
+        browser.status_at("localhost")["renew"] == true
+    });
+    let lock = ("flink-renewing".into(), "another-tab".into());
+    browser.cookies.get_mut("localhost").unwrap().push(lock);
+    assert_eq!(browser.renew("localhost")["provider_down"], true);
+}
+
+#[test]
 fn each_of_many_tabs_at_the_providers_form_lands_on_its_link() {
     let setup = rotating("1h");
     setup.provider.state().has_a_form = true;

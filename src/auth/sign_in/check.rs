@@ -5,7 +5,7 @@ use tokio::time::sleep;
 use super::context::{Context, see_other};
 use super::destination::Destination;
 use super::lock::{Step, Turn};
-use crate::auth::resume::{Recheck, RequestKind, Resumed};
+use crate::auth::resume::{Recheck, RequestKind, Resumed, note_outage};
 use crate::auth::session::Session;
 use crate::service::body::Response;
 use crate::service::rejection::Rejection;
@@ -24,7 +24,7 @@ pub(super) enum Checked {
 pub(super) async fn check(
     context: &mut Context<'_>,
     route: &str,
-    recheck: Recheck,
+    mut recheck: Recheck,
     destination: &Destination,
 ) -> Result<Checked, Rejection> {
     let mut turn: Turn = context.query()?;
@@ -46,11 +46,11 @@ pub(super) async fn check(
         return come_again(&turn);
     }
 
-    let recheck = if turn.is_anothers(&context.cookies) {
-        Recheck::WhenDue
-    } else {
-        recheck
-    };
+    if turn.is_anothers(&context.cookies) && context.auth.spends_refresh_token(&session, recheck) {
+        // This tab has waited in vain for that one, which is still waiting for the provider.
+        note_outage(&mut context.cookies);
+        recheck = Recheck::WhenDue;
+    }
     let Context {
         auth,
         cookies,
