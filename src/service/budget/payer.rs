@@ -192,7 +192,9 @@ impl Payer {
         if self.is_small() {
             return by_ordinary <= ceiling && used + kept <= capacity;
         }
-        used + kept <= ceiling && self.is_within_shares(Resource::Memory, amount)
+        by_ordinary + kept <= ceiling
+            && used <= ceiling
+            && self.is_within_shares(Resource::Memory, amount)
     }
 
     fn is_small(&self) -> bool {
@@ -317,6 +319,20 @@ mod tests {
             .map(|guest| request(&format!("guest {guest}")))
             .collect();
         assert!(guests.iter().all(Option::is_some));
+    }
+
+    #[test]
+    fn what_polls_hold_does_not_count_against_the_part_kept_for_small_callers() {
+        let budget = budget();
+        let poll = budget.own_work(Arc::default(), Poll);
+        let _lists = poll
+            .charge(
+                Resource::Memory,
+                budget.capacity(Resource::Memory) / 32 * 23,
+            )
+            .unwrap();
+        let reader = budget.own_work(Arc::default(), Ordinary);
+        assert!(reader.charge(Resource::Memory, 2 * SMALL_CALLER).is_ok());
     }
 
     #[test]
