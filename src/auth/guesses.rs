@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::{IpNet, Ipv6Net};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 const APART: Duration = Duration::from_millis(40);
 /// This many in a row are refused at once.
@@ -52,6 +52,11 @@ impl Guesses {
         (*paid_at - now)
             .checked_sub(BURST * APART)
             .filter(|delay| !delay.is_zero())
+    }
+
+    /// Counts a wrong guess, and waits until it may be refused.
+    pub async fn pace(&self, address: IpAddr) {
+        sleep(self.delay_for(address).unwrap_or_default()).await;
     }
 }
 

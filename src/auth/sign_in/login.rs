@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::check::{Checked, check};
 use super::context::{Context, OFF, see_other};
@@ -139,13 +139,7 @@ async fn with_token(
             logout::replace_session(context, identity.name.clone(), credential, &location)
         }
         Err(rejection) if rejection.status == 401 => {
-            sleep(
-                context
-                    .guesses
-                    .delay_for(context.address)
-                    .unwrap_or_default(),
-            )
-            .await;
+            context.guesses.pace(context.address).await;
             Ok(rejection.label(pages::sign_in(context, destination, Notice::WrongToken)))
         }
         Err(rejection) => Err(rejection),

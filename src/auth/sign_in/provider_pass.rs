@@ -9,7 +9,6 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::header::REFERER;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
 use url::Url;
 
 use super::context::{Context, OFF, see_other};
@@ -169,13 +168,7 @@ pub(super) async fn finish(context: &mut Context<'_>) -> Result<Response, Reject
         Err(denial) => denial,
     };
     // Anyone can make up a code, so each that fails counts as a guess.
-    sleep(
-        context
-            .guesses
-            .delay_for(context.address)
-            .unwrap_or_default(),
-    )
-    .await;
+    context.guesses.pace(context.address).await;
     let rejection = match denial {
         // The first time, it has most likely waited too long. After that, something is wrong.
         _ if denial == Denial::INVALID_GRANT && destination.round == 0 => return start_over(),
